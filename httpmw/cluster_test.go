@@ -131,14 +131,23 @@ type logBuffer struct{ testenv.Buffer }
 
 func (l *logBuffer) count(s string) int { return strings.Count(l.String(), s) }
 
-func newCluster(t *testing.T, f framework, http2 bool) *cluster {
-	c := &cluster{T: t, framework: f, http2: http2, store: memstore.New(), mode: proxy, app: echo}
+// A protocol is what the client speaks, and what a follower speaks to the leader.
+type protocol string
+
+const (
+	http1             protocol = "HTTP1"
+	http1OwnTransport protocol = "HTTP1-WithTransport"
+	http2OwnTransport protocol = "HTTP2-WithTransport"
+)
+
+func newCluster(t *testing.T, f framework, p protocol) *cluster {
+	c := &cluster{T: t, framework: f, http2: p == http2OwnTransport, store: memstore.New(), mode: proxy, app: echo}
 	c.client = &http.Client{
 		Transport:     c.transport(),
 		Timeout:       testenv.Patience,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	if http2 {
+	if p != http1 {
 		c.options = append(c.options, httpmw.WithTransport(c.transport()))
 	}
 	return c

@@ -30,6 +30,13 @@ func (c *requestContext) cancel(cause error) {
 	c.stop(cause)
 }
 
+// release is for a parent that outlives the context.
+func (c *requestContext) release() {
+	if c.made.Load() {
+		c.stop(nil)
+	}
+}
+
 func (c *requestContext) Done() <-chan struct{} { return c.force().Done() }
 
 func (c *requestContext) Err() error {

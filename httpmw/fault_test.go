@@ -30,6 +30,7 @@ var faultBehaviours = []func(*cluster){
 	loopingAddressEnds,
 	bodyReadBeforeGuard,
 	brokenUploadIsBroken,
+	hangUpReachesTheLeader,
 	earlyReplyToLargeUpload,
 	usersTransportForTLS,
 	classicLeaderGetsPlainRequests,
@@ -195,6 +196,19 @@ func brokenUploadIsBroken(c *cluster) {
 	go fmt.Fprint(upload, "the first half")
 	c.do(c.request(http.MethodPost, b.url, body))
 	equal(c, "the upload seemed whole", <-result == nil, false)
+}
+
+func hangUpReachesTheLeader(c *cluster) {
+	ctx, leave := context.WithCancel(c.Context())
+	defer leave()
+	c.app = func(_ http.ResponseWriter, r *http.Request) {
+		leave()
+		<-r.Context().Done()
+	}
+	a, b := c.pair()
+	c.do(c.request(http.MethodGet, b.url, nil).WithContext(ctx))
+	testenv.Eventually(c, "the request to end", func() bool { return a.active.Load()+b.active.Load() == 0 })
+	c.wantRuns(1)
 }
 
 func earlyReplyToLargeUpload(c *cluster) {

@@ -28,10 +28,12 @@ import (
 // A Guard makes middleware for one election. It is safe for concurrent use.
 type Guard struct {
 	elector   *leader.Elector
+	election  string // its name, as a hop gives it
 	exempt    []func(*http.Request) bool
 	reply     http.Handler
 	maxWait   time.Duration // negative for the default
 	transport http.RoundTripper
+	wires     *pool // nil with the user's transport
 	logger    *slog.Logger
 
 	// Anybody can claim to come from a later term, so such requests are counted
@@ -54,13 +56,14 @@ func New(e *leader.Elector, opts ...Option) *Guard {
 	}
 	g.logger = cmp.Or(g.logger, slog.Default())
 	if g.transport == nil {
-		g.transport = newTransport(e)
+		g.transport, g.wires = newTransport(e)
 	}
 	if e == nil {
 		g.logger.Error("httpmw: the elector is nil, so no request is served: pass one from leader.New")
 		g.elector, _ = leader.New(struct{ leader.Store }{}, "none") // valid, and never started
 		g.maxWait = 0
 	}
+	g.election = url.QueryEscape(g.elector.Name())
 	return g
 }
 
@@ -68,7 +71,7 @@ func New(e *leader.Elector, opts ...Option) *Guard {
 // Retry-After and a JSON body that names no address.
 func (g *Guard) Only(next http.Handler) http.Handler {
 	return g.guard(next, func(w http.ResponseWriter, r *http.Request) {
-		if !g.lead(w, r, next) {
+		if !g.lead(r.Context(), w, r, next) {
 			g.unavailable(w, r, notLeader)
 		}
 	})
@@ -80,7 +83,7 @@ func (g *Guard) guard(next http.Handler, serve http.HandlerFunc) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		exempt := slices.ContainsFunc(g.exempt, func(f func(*http.Request) bool) bool { return f(r) })
 		switch h, forwarded := takeHop(r.Header); {
-		case forwarded && exempt && h.election != url.QueryEscape(g.elector.Name()):
+		case forwarded && exempt && h.election != g.election:
 			r.Header.Set(forwardHeader, h.String()) // it is for a guard further in
 			next.ServeHTTP(w, r)
 		case forwarded: // even if exempt here: a guard further in has sent it to the leader

@@ -32,9 +32,9 @@ func TestBehaviour(t *testing.T) {
 			// The variants mostly wait, so they run at once whatever -parallel says.
 			var variants sync.WaitGroup
 			for _, f := range frameworks {
-				for _, version := range []int{1, 2} {
+				for _, p := range []protocol{http1, http1OwnTransport, http2OwnTransport} {
 					variants.Go(func() {
-						t.Run(fmt.Sprint(f.name, "/HTTP", version), func(t *testing.T) { behaviour(newCluster(t, f, version == 2)) })
+						t.Run(fmt.Sprint(f.name, "/", p), func(t *testing.T) { behaviour(newCluster(t, f, p)) })
 					})
 				}
 			}

@@ -23,12 +23,11 @@ type room struct {
 
 // A hold is one request's wait for a leader.
 type hold struct {
-	elector *leader.Elector
-	ctx     context.Context
-	began   time.Time
-	limit   time.Duration
-	room    *room
-	inside  atomic.Bool
+	guard  *Guard
+	ctx    context.Context
+	began  time.Time
+	room   *room
+	inside atomic.Bool
 
 	changes <-chan leader.Status
 	unwatch context.CancelFunc
@@ -36,18 +35,22 @@ type hold struct {
 }
 
 func (g *Guard) newHold(r *http.Request, in *room) *hold {
-	h := &hold{elector: g.elector, ctx: r.Context(), began: time.Now(), limit: g.maxWait, room: in}
-	if h.limit < 0 {
-		h.limit = 2*g.elector.Status().TTL + defaultDrain
+	return &hold{guard: g, ctx: r.Context(), began: time.Now(), room: in}
+}
+
+func (h *hold) limit() time.Duration {
+	limit := h.guard.maxWait
+	if limit < 0 {
+		limit = 2*h.guard.elector.Status().TTL + defaultDrain
 	}
 	// A request that ran after the server's deadline could not be answered.
 	if s, ok := h.ctx.Value(http.ServerContextKey).(*http.Server); ok && s.WriteTimeout > 0 {
-		h.limit = min(h.limit, s.WriteTimeout/10*9)
+		limit = min(limit, s.WriteTimeout/10*9)
 	}
-	return h
+	return limit
 }
 
-func (h *hold) left() time.Duration { return h.limit - time.Since(h.began) }
+func (h *hold) left() time.Duration { return h.limit() - time.Since(h.began) }
 
 // enter takes a place in the room, unless the request has one.
 func (h *hold) enter() bool {
@@ -87,7 +90,7 @@ func (h *hold) pause() bool {
 	if h.changes == nil {
 		var ctx context.Context
 		ctx, h.unwatch = context.WithCancel(h.ctx)
-		h.changes = h.elector.Watch(ctx)
+		h.changes = h.guard.elector.Watch(ctx)
 	}
 	h.backoff = min(max(2*h.backoff, shortestPause), longestPause)
 	timer := time.After(min(h.backoff, h.left()))

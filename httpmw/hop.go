@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/tenure/tenure/leader"
@@ -51,18 +52,15 @@ func (h hop) String() string {
 
 // parseHop ignores further fields, which later releases may add.
 func parseHop(s string) (hop, bool) {
-	f := strings.SplitN(s, " ", 6)
-	if len(f) < 4 || f[0] != "1" || len(f[2]) > 32 {
-		return hop{}, false
+	var f [5]string
+	for i := range f {
+		f[i], s, _ = strings.Cut(s, " ")
 	}
 	token, err := strconv.ParseUint(f[1], 10, 63)
-	h := hop{token: int64(token), nonce: f[2], confirm: confirmation(f[3])}
-	if err != nil || h.nonce == "" || strings.Trim(h.nonce, "0123456789abcdef") != "" ||
+	h := hop{token: int64(token), nonce: f[2], confirm: confirmation(f[3]), election: f[4]}
+	if f[0] != "1" || err != nil || h.nonce == "" || len(h.nonce) > 32 || strings.Trim(h.nonce, "0123456789abcdef") != "" ||
 		h.confirm != byBody && h.confirm != byEmpty && h.confirm != byNone {
 		return hop{}, false
-	}
-	if len(f) > 4 {
-		h.election = f[4]
 	}
 	return h, true
 }
@@ -89,7 +87,7 @@ func (g *Guard) receive(w http.ResponseWriter, r *http.Request, next http.Handle
 		closeAfterReply(w, r)
 		writeJSON(w, http.StatusServiceUnavailable, notLeader)
 	}
-	r = r.WithContext(context.WithValue(r.Context(), forwardedKey{}, true))
+	ctx := context.WithValue(r.Context(), forwardedKey{}, true)
 	confirmed := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if h.await(w, r) && r.Context().Err() == nil {
 			next.ServeHTTP(w, r)
@@ -97,7 +95,7 @@ func (g *Guard) receive(w http.ResponseWriter, r *http.Request, next http.Handle
 			refuse(w, refusedForNow)
 		}
 	})
-	if g.lead(w, r, confirmed) {
+	if g.lead(ctx, w, r, confirmed) {
 		return
 	}
 	wait := g.newHold(r, &g.early)
@@ -107,7 +105,7 @@ func (g *Guard) receive(w http.ResponseWriter, r *http.Request, next http.Handle
 		switch {
 		case s.Role == leader.RoleDraining || s.Role == leader.RoleStopped:
 		case s.Role == leader.RoleLeader:
-			if wait.leave(); g.lead(w, r, confirmed) {
+			if wait.leave(); g.lead(ctx, w, r, confirmed) {
 				return
 			}
 		case s.Leader.Token == h.token && s.Leader != (leader.Info{}):
@@ -124,13 +122,14 @@ func (g *Guard) receive(w http.ResponseWriter, r *http.Request, next http.Handle
 
 // await waits for the confirmation, and makes r the request that the client sent.
 func (h hop) await(w http.ResponseWriter, r *http.Request) bool {
-	r.Header.Del("Expect")
+	delete(r.Header, "Expect")
 	if h.confirm == byNone || r.Body == nil {
 		return true
 	}
-	expired := make(chan struct{})
+	var expiring sync.WaitGroup
+	expiring.Add(1)
 	timer := time.AfterFunc(confirmTimeout, func() {
-		defer close(expired)
+		defer expiring.Done()
 		_ = http.NewResponseController(w).SetReadDeadline(longAgo)
 	})
 	body := &readAhead{ReadCloser: r.Body}
@@ -140,7 +139,7 @@ func (h hop) await(w http.ResponseWriter, r *http.Request) bool {
 	}
 	body.fill(make([]byte, size), size) // the server sends "100 Continue" at the first read
 	if !timer.Stop() {
-		<-expired
+		expiring.Wait()
 		return false
 	}
 	if r.Body = body; h.confirm == byEmpty && len(body.head) == 0 {

@@ -20,9 +20,9 @@ const streamGrace = 500 * time.Millisecond
 var errSteppingDown = fmt.Errorf("%w: stepping down", leader.ErrLeadershipLost)
 
 // lead runs next as a unit of work, and reports whether this node admitted it.
-func (g *Guard) lead(w http.ResponseWriter, r *http.Request, next http.Handler) bool {
+func (g *Guard) lead(ctx context.Context, w http.ResponseWriter, r *http.Request, next http.Handler) bool {
 	lost := false
-	err := g.elector.Do(r.Context(), func(work context.Context) error {
+	err := g.elector.Do(ctx, func(work context.Context) error {
 		out := &response{ResponseWriter: w, ctx: requestContext{Context: work}}
 		defer out.finish()
 		if wantsEvents(r) {

@@ -5,73 +5,12 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"net"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 )
 
 var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
-
-// dropHopByHop removes the headers that concern one connection (RFC 9110, 7.6.1).
-func dropHopByHop(h http.Header) {
-	for _, value := range h["Connection"] {
-		for name := range strings.SplitSeq(value, ",") {
-			h.Del(strings.TrimSpace(name))
-		}
-	}
-	for _, name := range [...]string{
-		"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection",
-		"Te", "Trailer", "Transfer-Encoding", "Upgrade", "Expect",
-	} {
-		delete(h, name)
-	}
-}
-
-func hasToken(values []string, token string) bool {
-	for _, value := range values {
-		for t := range strings.SplitSeq(value, ",") {
-			if strings.EqualFold(strings.TrimSpace(t), token) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-func outgoingHeader(r *http.Request) http.Header {
-	h := make(http.Header, len(r.Header)+4)
-	maps.Copy(h, r.Header)
-	dropHopByHop(h)
-	if hasToken(r.Header["Te"], "trailers") {
-		h["Te"] = []string{"trailers"}
-	}
-	// A tunnel of h2c would carry requests past this node's middleware.
-	if up := r.Header["Upgrade"]; up != nil && hasToken(r.Header["Connection"], "upgrade") && !hasToken(up, "h2c") {
-		h["Connection"], h["Upgrade"] = []string{"Upgrade"}, up
-	}
-	if h["User-Agent"] == nil {
-		h["User-Agent"] = nil // or the transport adds its own
-	}
-	if client, _, err := net.SplitHostPort(r.RemoteAddr); err == nil {
-		if before := r.Header["X-Forwarded-For"]; len(before) > 0 {
-			client = strings.Join(before, ", ") + ", " + client
-		}
-		h["X-Forwarded-For"] = []string{client}
-	}
-	if r.TLS != nil && h["X-Forwarded-Proto"] == nil {
-		h["X-Forwarded-Proto"] = []string{"https"}
-	}
-	return h
-}
-
-// compresses reports whether middleware on this node is set to compress the
-// response. The leader must then not, as such middleware may do it a second time.
-func (t *trip) compresses() bool {
-	h := t.w.Header()
-	return t.r.Header["Accept-Encoding"] != nil && (h["Content-Encoding"] != nil || hasToken(h["Vary"], "Accept-Encoding"))
-}
 
 // cutAtStop ends a stream once this node's elector has stopped, as Shutdown
 // would wait for it. Cut does not run after release has returned.
@@ -101,7 +40,6 @@ func (a *attempt) relay(res *http.Response) {
 		a.tunnel(res)
 		return
 	}
-	dropHopByHop(res.Header)
 	streams := res.ContentLength < 0 || len(res.Trailer) > 0 || isEventStream(res.Header["Content-Type"])
 	if a.compresses() {
 		// Gin's gzip leaves an error uncompressed, and a flush would mix gzip into it.
@@ -113,7 +51,7 @@ func (a *attempt) relay(res *http.Response) {
 	}
 	header["Content-Type"] = nil // or the server guesses one
 	// This replaces and does not add, since the same middleware ran on both nodes.
-	maps.Copy(header, res.Header)
+	maps.Insert(header, endToEnd(res.Header))
 	for name := range res.Trailer {
 		header.Add("Trailer", name)
 	}
@@ -128,7 +66,7 @@ func (a *attempt) relay(res *http.Response) {
 	if wantsEvents(a.r) || isEventStream(res.Header["Content-Type"]) {
 		defer a.cutAtStop(func() {
 			_ = control.SetWriteDeadline(longAgo) // for a client that does not read
-			a.cancel()
+			a.ctx.cancel(nil)
 		})()
 	}
 	if err := copyBody(w, control, res.Body, streams); err != nil {

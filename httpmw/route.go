@@ -41,18 +41,19 @@ const (
 
 func (g *Guard) route(next http.Handler, send func(*trip, leader.Info) outcome) http.Handler {
 	return g.guard(next, func(w http.ResponseWriter, r *http.Request) {
-		if g.lead(w, r, next) {
+		if g.lead(r.Context(), w, r, next) {
 			return
 		}
 		if r.Context().Value(forwardedKey{}) != nil {
 			g.unavailable(w, r, notLeader)
 			return
 		}
-		t := &trip{Guard: g, w: w, r: r.WithContext(r.Context()), trailer: r.Trailer.Clone(), hold: g.newHold(r, &g.held)}
+		t := &trip{Guard: g, w: w, r: r, trailer: r.Trailer.Clone(), hold: g.newHold(r, &g.held)}
 		defer t.hold.leave()
 		t.origin = originOf(r)
 		t.body = readBody(r)
 		if t.body.ReadCloser != http.NoBody {
+			t.r = r.WithContext(r.Context())
 			t.r.Body = t.body
 		}
 		if !t.travel(next, send) {
@@ -73,7 +74,7 @@ func (t *trip) travel(next http.Handler, send func(*trip, leader.Info) outcome) 
 		}
 		switch to := s.Leader; {
 		case s.Role == leader.RoleLeader:
-			if t.hold.leave(); t.lead(t.w, t.r, next) {
+			if t.hold.leave(); t.lead(t.r.Context(), t.w, t.r, next) {
 				return true
 			}
 		case to == leader.Info{}:

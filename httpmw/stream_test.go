@@ -183,7 +183,7 @@ func (zeros) Read(p []byte) (int, error) { return len(p), nil }
 // It does not run in parallel, so that it counts its own allocations alone.
 func TestGibibyteUploadNeedsConstantMemory(t *testing.T) {
 	testenv.Long(t)
-	c := newCluster(t, frameworks[0], false)
+	c := newCluster(t, frameworks[0], http1)
 	c.client.Timeout = 10 * testenv.Patience
 	c.app = func(w http.ResponseWriter, r *http.Request) {
 		n, err := io.Copy(io.Discard, r.Body)

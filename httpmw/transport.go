@@ -2,37 +2,61 @@ package httpmw
 
 import (
 	"context"
+	"io"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/tenure/tenure/leader"
 )
 
-// newTransport returns a transport whose idle connections end with the term. One
-// that was dialled and never used would keep the old leader's Shutdown waiting.
-func newTransport(e *leader.Elector) *http.Transport {
+// newTransport returns a transport and a pool whose idle connections end with the
+// term. One that was dialled and never used would keep the old leader's Shutdown waiting.
+func newTransport(e *leader.Elector) (*http.Transport, *pool) {
 	t := &http.Transport{
 		TLSHandshakeTimeout:   5 * time.Second,
 		ExpectContinueTimeout: time.Minute,
-		MaxIdleConnsPerHost:   1024,
+		MaxIdleConnsPerHost:   maxIdle,
 		IdleConnTimeout:       90 * time.Second,
 		DisableCompression:    true,
 	}
 	dialer := net.Dialer{Timeout: 5 * time.Second}
 	var watching atomic.Bool
-	t.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+	wires := new(pool)
+	wires.dial = func(ctx context.Context, hostPort string) (*net.TCPConn, error) {
 		if term, ok := e.Leader(); ok && !watching.Swap(true) {
 			go func() {
 				awaitEnd(e, term)
 				watching.Store(false)
 				t.CloseIdleConnections()
+				wires.closeIdle()
 			}()
 		}
-		return dialer.DialContext(ctx, network, addr)
+		conn, err := dialer.DialContext(ctx, "tcp", hostPort)
+		tcp, _ := conn.(*net.TCPConn)
+		return tcp, err
 	}
-	return t
+	t.DialContext = func(ctx context.Context, _, hostPort string) (net.Conn, error) {
+		conn, err := wires.dial(ctx, hostPort)
+		if err != nil {
+			return nil, err
+		}
+		return uploadConn{conn}, nil
+	}
+	return t, wires
+}
+
+var uploadBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
+
+// An uploadConn sends a body in fewer writes than a TCPConn, and allocates nothing.
+type uploadConn struct{ *net.TCPConn }
+
+func (c uploadConn) ReadFrom(r io.Reader) (int64, error) {
+	buf := uploadBuffers.Get().(*[128 << 10]byte)
+	defer uploadBuffers.Put(buf)
+	return io.CopyBuffer(struct{ io.Writer }{c.TCPConn}, r, buf[:])
 }
 
 func awaitEnd(e *leader.Elector, term leader.Info) {

@@ -1,0 +1,112 @@
+package httpmw
+
+import (
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+)
+
+const (
+	maxResponseHead = 10 << 20 // as in http.Transport
+	goAhead         = "HTTP/1.1 100 Continue\r\n\r\n"
+)
+
+var lastChunk = []byte("0\r\n\r\n")
+
+// fitsWire reports whether the request is one to confirm, is all in memory, and
+// can be written as it stands.
+func (a *attempt) fitsWire() bool {
+	return a.wires != nil && strings.HasPrefix(a.to.Address, "http://") &&
+		(a.hop.confirm == byEmpty || a.hop.confirm == byBody && a.source.whole() && a.length > 0 && len(a.trailer) == 0) &&
+		isWord(a.r.Method) && isWord(a.r.Host) && isWord(target(a.r))
+}
+
+// isWord reports whether s is visible ASCII, and so cannot end a line or a field.
+func isWord(s string) bool {
+	for i := range len(s) {
+		if s[i] <= ' ' || s[i] > '~' {
+			return false
+		}
+	}
+	return s != ""
+}
+
+func isField(name, value string) bool {
+	return isWord(name) && !strings.Contains(name, ":") && !strings.Contains(value, "\n") && !strings.Contains(value, "\r")
+}
+
+// overWire is a round trip without http.Transport, which wins back most of what the
+// confirmation costs. The transport passes each request between three goroutines so
+// that it notices when an idle connection closes; one that is confirmed can just try.
+func (a *attempt) overWire() (*http.Response, error) {
+	if w := a.wires.take(a.to.Address); w != nil {
+		res, err := a.exchange(w)
+		// Some servers say 408 as they close an idle connection.
+		if err == nil && res.StatusCode != http.StatusRequestTimeout || a.isReleased() || a.ctx.Err() != nil {
+			return res, err
+		}
+		if err == nil {
+			_ = res.Body.Close()
+		}
+		a.wires.closeIdle() // the others have been idle for longer
+	}
+	w, err := a.wires.connect(a.watch(), a.to.Address)
+	if err != nil {
+		return nil, err
+	}
+	return a.exchange(w)
+}
+
+func (a *attempt) exchange(w *wire) (*http.Response, error) {
+	w.lendTo(a)
+	write := func(parts ...string) {
+		for _, s := range parts {
+			_, _ = w.out.WriteString(s) // the read will fail too
+		}
+	}
+	write(a.r.Method, " ", target(a.r), " HTTP/1.1\r\nHost: ", a.r.Host, "\r\n")
+	a.headers(func(name, value string) {
+		if isField(name, value) { // only middleware can set any other
+			write(name, ": ", value, "\r\n")
+		}
+	})
+	body := a.source.head
+	if a.hop.confirm == byEmpty {
+		body = lastChunk
+		write("Transfer-Encoding: chunked\r\n\r\n")
+	} else {
+		write("Content-Length: ", strconv.Itoa(len(body)), "\r\n\r\n")
+	}
+	w.send(nil)
+
+	w.limit.N = maxResponseHead
+	for sent := false; ; {
+		switch res, err := w.readResponse(a.r); {
+		case err != nil:
+			w.release(false)
+			return nil, err
+		case res == nil || res.StatusCode == http.StatusContinue:
+			if !sent && a.decide(a.ctx.Err() == nil) {
+				w.send(body)
+				sent = true
+			}
+		case res.StatusCode >= http.StatusOK || res.StatusCode == http.StatusSwitchingProtocols:
+			w.limit.N = math.MaxInt64
+			res.Body = &wireBody{Reader: res.Body, wire: w, reusable: sent && !res.Close && res.StatusCode >= http.StatusOK}
+			return res, nil
+		}
+	}
+}
+
+// readResponse returns nil for the usual "100 Continue", which is not worth parsing.
+func (w *wire) readResponse(r *http.Request) (*http.Response, error) {
+	if _, err := w.in.Peek(1); err != nil {
+		return nil, err
+	}
+	if start, _ := w.in.Peek(min(len(goAhead), w.in.Buffered())); string(start) == goAhead {
+		_, err := w.in.Discard(len(goAhead))
+		return nil, err
+	}
+	return http.ReadResponse(w.in, r)
+}

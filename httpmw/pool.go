@@ -1,0 +1,77 @@
+package httpmw
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"net"
+	"net/url"
+	"sync"
+	"time"
+)
+
+const (
+	maxIdle    = 1024 // connections to the leader
+	sweepEvery = time.Minute
+)
+
+// A pool keeps idle wires, the one used last on top.
+type pool struct {
+	dial func(ctx context.Context, hostPort string) (*net.TCPConn, error)
+
+	mu    sync.Mutex
+	idle  []*wire
+	sweep *time.Timer // nil unless some may be idle
+}
+
+// take returns a wire to address, or nil.
+func (p *pool) take(address string) *wire {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for n := len(p.idle) - 1; n >= 0; n-- {
+		w := p.idle[n]
+		if p.idle[n], p.idle = nil, p.idle[:n]; w.address == address {
+			return w
+		}
+		w.close()
+	}
+	return nil
+}
+
+func (p *pool) put(w *wire) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.idle) == maxIdle {
+		w.close()
+		return
+	}
+	if p.idle = append(p.idle, w); p.sweep == nil {
+		p.sweep = time.AfterFunc(sweepEvery, p.closeIdle)
+	}
+}
+
+func (p *pool) closeIdle() {
+	p.mu.Lock()
+	idle := p.idle
+	if p.idle = nil; p.sweep != nil {
+		p.sweep.Stop()
+		p.sweep = nil
+	}
+	p.mu.Unlock()
+	for _, w := range idle {
+		w.close()
+	}
+}
+
+func (p *pool) connect(ctx context.Context, address string) (*wire, error) {
+	u, _ := url.Parse(address) // the elector has checked it
+	conn, err := p.dial(ctx, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "80")))
+	if err != nil {
+		return nil, err
+	}
+	w := &wire{conn: conn, address: address, pool: p}
+	w.raw, _ = conn.SyscallConn() // it fails only for a nil connection
+	w.limit.R = w
+	w.in, w.out = bufio.NewReader(&w.limit), bufio.NewWriter(w)
+	return w, nil
+}

@@ -1,0 +1,170 @@
+package httpmw_test
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tenure/tenure/httpmw"
+	"github.com/tenure/tenure/internal/testenv"
+	"github.com/tenure/tenure/leader"
+)
+
+// These tests are about the connections that Proxy keeps by default.
+
+func defaultCluster(t *testing.T) *cluster {
+	t.Parallel()
+	return newCluster(t, frameworks[0], http1)
+}
+
+// countConns makes the next node count the connections that it has accepted, and
+// those that are still open.
+func (c *cluster) countConns() (accepted, open *atomic.Int64) {
+	accepted, open = new(atomic.Int64), new(atomic.Int64)
+	c.server = func(s *http.Server) {
+		c.server = nil
+		s.ConnState = func(_ net.Conn, state http.ConnState) {
+			switch state {
+			case http.StateNew:
+				accepted.Add(1)
+				open.Add(1)
+			case http.StateClosed:
+				open.Add(-1)
+			}
+		}
+	}
+	return accepted, open
+}
+
+func TestOneConnectionServesQuickAndSlowRequestsUntilTheTermEnds(t *testing.T) {
+	c := defaultCluster(t)
+	c.app = func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/slow" {
+			time.Sleep(150 * time.Millisecond)
+		}
+		echo(w, r)
+	}
+	accepted, open := c.countConns()
+	a, b := c.pair()
+	for _, path := range []string{"/", "/slow", "/"} {
+		c.wantEcho(c.get(b.url+path), a, "")
+		c.wantEcho(c.post(b.url+path, pattern(64<<10)), a, pattern(64<<10))
+		c.want(c.do(c.request(http.MethodHead, b.url+path, nil)), 200, "")
+	}
+	equal(c, "connections", accepted.Load(), 1)
+	c.resign(a)
+	testenv.Eventually(c, "the connection to close", func() bool { return open.Load() == 0 })
+}
+
+func TestIdleConnectionsThatClosedCostNoWait(t *testing.T) {
+	c := defaultCluster(t)
+	const conns = 8
+	var arrived sync.WaitGroup
+	arrived.Add(conns)
+	c.options = append(c.options, httpmw.WithMaxWait(0))
+	c.app = func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/together" {
+			arrived.Done()
+			arrived.Wait()
+		}
+		echo(w, r)
+	}
+	_, open := c.countConns()
+	a, b := c.pair()
+	var clients sync.WaitGroup
+	for range conns {
+		clients.Go(func() { c.get(b.url + "/together") })
+	}
+	clients.Wait()
+	testenv.Eventually(c, "the connections to close", func() bool {
+		a.server.SetKeepAlivesEnabled(false)
+		return open.Load() == 0
+	})
+	c.wantEcho(c.post(b.url, "x"), a, "x")
+	c.wantRuns(conns + 1)
+}
+
+// scriptedLeader returns a follower whose leader confirms each request, and leaves
+// the rest of the conversation to respond.
+func (c *cluster) scriptedLeader(respond func(conn net.Conn, path string)) *node {
+	l := c.listen()
+	go func() {
+		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
+			context.AfterFunc(c.Context(), func() { _ = conn.Close() })
+			go func() {
+				in := bufio.NewReader(conn)
+				for r, err := http.ReadRequest(in); err == nil; r, err = http.ReadRequest(in) {
+					fmt.Fprint(conn, "HTTP/1.1 100 Go on\r\nVia: 1.1 sidecar\r\n\r\n")
+					if _, err := io.Copy(io.Discard, r.Body); err == nil {
+						c.runs.Add(1)
+						respond(conn, r.URL.Path)
+					}
+				}
+			}()
+		}
+	}()
+	c.add("a", leader.WithAddress(l.Addr().String()))
+	return c.add("b")
+}
+
+func rawResponse(status, body string) string {
+	return fmt.Sprintf("HTTP/1.1 %s\r\nContent-Length: %d\r\n\r\n%s", status, len(body), body)
+}
+
+func TestNoClientGetsWhatFollowedAnothersResponse(t *testing.T) {
+	c := defaultCluster(t)
+	idle := make(chan net.Conn, 1)
+	b := c.scriptedLeader(func(conn net.Conn, path string) {
+		text := "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + rawResponse("200 OK", path)
+		switch path {
+		case "/surplus":
+			text += rawResponse("200 OK", "stray")
+		case "/idle":
+			idle <- conn
+		case "/timeout":
+			text = rawResponse("408 Request Timeout", "the handler's own")
+		}
+		fmt.Fprint(conn, text)
+	})
+	c.want(c.get(b.url+"/surplus"), 200, "/surplus")
+	c.want(c.get(b.url+"/idle"), 200, "/idle")
+	fmt.Fprint(<-idle, rawResponse("408 Request Timeout", "idle for too long"))
+	c.want(c.get(b.url+"/next"), 200, "/next")
+	c.want(c.get(b.url+"/timeout"), 408, "the handler's own")
+	c.wantRuns(4)
+}
+
+func TestEndlessResponseHeadIsCutOff(t *testing.T) {
+	c := defaultCluster(t)
+	b := c.scriptedLeader(func(conn net.Conn, _ string) {
+		fmt.Fprint(conn, "HTTP/1.1 200 OK\r\nLong: ", strings.Repeat("a", 11<<20))
+	})
+	c.want(c.get(b.url), 502, "leader_failed")
+}
+
+func TestTextFromMiddlewareCannotEndALine(t *testing.T) {
+	c := defaultCluster(t)
+	c.app = func(w http.ResponseWriter, r *http.Request) { fmt.Fprintf(w, "%q", r.Header["Injected"]) }
+	c.options = append(c.options, httpmw.WithMaxWait(0))
+	c.add("a")
+	const text = "x\r\nInjected: 1"
+	for name, change := range map[string]func(*http.Request){
+		"value":  func(r *http.Request) { r.Header.Set("User", text) },
+		"name":   func(r *http.Request) { r.Header["Injected:"] = []string{"1"} },
+		"host":   func(r *http.Request) { r.Host = text },
+		"target": func(r *http.Request) { r.RequestURI = "/ HTTP/1.1\r\nInjected: 1\r\nX:" },
+	} {
+		c.before = func(_ http.ResponseWriter, r *http.Request) { change(r) }
+		got := c.get(c.add(name).url)
+		testenv.Must(c, got.err)
+		equal(c, name+" passed for a header", got.code == http.StatusOK && got.body != "[]", false)
+	}
+}
