@@ -48,15 +48,24 @@ func newTransport(e *leader.Elector) (*http.Transport, *pool) {
 	return t, wires
 }
 
-var uploadBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
+const largeBuffer = 256 << 10
 
-// An uploadConn sends a body in fewer writes than a TCPConn, and allocates nothing.
+var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+
+// An uploadConn sends a body in fewer writes than a TCPConn does.
 type uploadConn struct{ *net.TCPConn }
 
+// ReadFrom takes a large buffer only for a client that has sent as much.
 func (c uploadConn) ReadFrom(r io.Reader) (int64, error) {
-	buf := uploadBuffers.Get().(*[128 << 10]byte)
-	defer uploadBuffers.Put(buf)
-	return io.CopyBuffer(struct{ io.Writer }{c.TCPConn}, r, buf[:])
+	w, small := struct{ io.Writer }{c.TCPConn}, bodies.Get().(*[smallBody + 1]byte)
+	n, err := io.CopyBuffer(w, io.LimitReader(r, largeBuffer), small[:])
+	if bodies.Put(small); err != nil || n < largeBuffer {
+		return n, err
+	}
+	large := largeBuffers.Get().(*[largeBuffer]byte)
+	defer largeBuffers.Put(large)
+	more, err := io.CopyBuffer(w, r, large[:])
+	return n + more, err
 }
 
 func awaitEnd(e *leader.Elector, term leader.Info) {
