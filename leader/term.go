@@ -53,6 +53,7 @@ func (t *term) close(why Reason) bool {
 	t.e.stats.countEnd(why)
 	t.e.status.Reason = why
 	t.stopOpen(endedError(why))
+	t.work.wake()
 	return true
 }
 
@@ -62,6 +63,7 @@ func (t *term) abort(now instant, why Reason) {
 		t.close(why)
 		t.deadline = now.mono + t.e.self.TTL
 		t.stopAlive(endedError(why))
+		t.work.wake()
 	}
 }
 

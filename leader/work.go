@@ -137,41 +137,34 @@ type work struct {
 	within *work // of any Elector
 	scope  context.Context
 	done   atomic.Bool
-	both   atomic.Pointer[joined]
-}
 
-type joined struct {
-	context.Context
+	joined atomic.Bool // the rest is set
+	both   context.Context
 	cancel context.CancelCauseFunc
-	detach func() bool
+	place  int // in the stripe's list, and guarded by its lock; -1 once off it
 }
 
-func (j *joined) close() {
-	j.detach()
-	j.cancel(nil)
-}
-
-func (w *work) join() *joined {
-	if w.both.Load() == nil {
-		ctx, cancel := context.WithCancelCause(w.Context)
-		j := &joined{ctx, cancel, context.AfterFunc(w.scope, func() { cancel(context.Cause(w.scope)) })}
-		if !w.both.CompareAndSwap(nil, j) {
-			j.close()
+// join returns the joined context, brought up to date. It enlists first and looks
+// second: a scope that ends meanwhile is either seen here, or wakes this work.
+func (w *work) join() context.Context {
+	if !w.joined.Load() {
+		if both, cancel := context.WithCancelCause(w.Context); !w.stripe.enlist(w, both, cancel) {
+			cancel(nil)
 		}
 	}
-	j := w.both.Load()
 	if w.scope.Err() != nil {
-		j.cancel(context.Cause(w.scope))
+		w.cancel(context.Cause(w.scope))
 	}
 	if w.done.Load() {
-		j.close()
+		w.stripe.delist(w)
+		w.cancel(nil)
 	}
-	return j
+	return w.both
 }
 
 func (w *work) finish() {
 	w.done.Store(true)
-	if w.both.Load() != nil {
+	if w.joined.Load() {
 		w.join()
 	}
 	if w.stripe.leave() {
@@ -192,8 +185,8 @@ func (w *work) Value(key any) any {
 	if key == workkey.Key {
 		return w
 	}
-	if j := w.both.Load(); j != nil {
-		return j.Value(key) // context.Cause finds the cause this way
+	if w.joined.Load() {
+		return w.both.Value(key) // context.Cause finds the cause this way
 	}
 	return w.Context.Value(key)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -35,6 +36,34 @@ func TestWorkContextBehavesLikeAnyOther(t *testing.T) {
 		j := w.work(a)
 		w.must(j.finish(nil))
 		w.want(isClosed(j.ctx.Done()) && errors.Is(j.ctx.Err(), context.Canceled), "the context to end with the work")
+	})
+}
+
+func TestLostLeaseWakesAllWorkThatStillWaits(t *testing.T) {
+	onFakeTime(t, func(w *world) {
+		a := w.start("a")
+		jobs := make([]*job, 40)
+		for i := range jobs {
+			jobs[i] = w.work(a)
+		}
+		waits := map[*job]<-chan struct{}{}
+		for _, j := range jobs {
+			waits[j] = j.ctx.Done()
+		}
+		for _, i := range rand.New(rand.NewPCG(1, 2)).Perm(len(jobs))[:25] {
+			w.must(jobs[i].finish(nil))
+			w.want(isClosed(waits[jobs[i]]) && isClosed(jobs[i].ctx.Done()), "the context to end with its work")
+			delete(waits, jobs[i])
+		}
+		for _, done := range waits {
+			w.want(!isClosed(done), "the others to go on")
+		}
+		w.store.SetDown(true)
+		w.pass(ttl)
+		for j, done := range waits {
+			w.want(isClosed(done) && errors.Is(context.Cause(j.ctx), leader.ErrLeadershipLost), "the work to be woken")
+			w.must(j.finish(nil))
+		}
 	})
 }
 
