@@ -4,7 +4,7 @@ import "time"
 
 // advance draws the consequences of the view and the time. Every event ends here:
 // a call from the user, a reply, an announcement, the alarm. So an Elector needs no
-// goroutine between its requests.
+// goroutine of its own.
 func (e *Elector) advance(now instant) {
 	if e.session == nil || e.status.Role == RoleStopped {
 		return

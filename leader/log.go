@@ -13,10 +13,13 @@ func (e *Elector) log(level slog.Level, msg string, attrs ...slog.Attr) {
 	if !handler.Enabled(ctx, level) {
 		return
 	}
-	line := slog.NewRecord(time.Now(), level, msg, 0)
-	line.AddAttrs(slog.String("election", e.name), slog.String("id", e.self.ID))
-	line.AddAttrs(attrs...)
-	e.inOrder(func() { _ = handler.Handle(ctx, line) }) // as in slog: there is nowhere to report an error
+	now := time.Now()
+	e.inOrder(func() {
+		line := slog.NewRecord(now, level, msg, 0)
+		line.AddAttrs(slog.String("election", e.name), slog.String("id", e.self.ID))
+		line.AddAttrs(attrs...)
+		_ = handler.Handle(ctx, line) // as in slog: there is nowhere to report an error
+	})
 }
 
 // inOrder runs f after those given before, off the caller's goroutine.

@@ -45,15 +45,12 @@ type call struct {
 	version  string // of the record in view when the call left
 	token    int64
 	handover Handover
-
-	reply Snapshot
-	err   error
 }
 
 // timeout leaves a leader time for a second try before its lease ends.
 func (e *Elector) timeout() time.Duration { return min(e.self.TTL/3, 5*time.Second) }
 
-// request sends c from a goroutine of its own.
+// request sends c, and does not wait for the reply.
 func (e *Elector) request(sent instant, c *call) {
 	v, calls := &e.view, &e.calls
 	calls.busy = true
@@ -68,27 +65,41 @@ func (e *Elector) request(sent instant, c *call) {
 		Token:    max(v.spent, v.Token),
 		TTL:      v.longest,
 	}
-	go e.send(sent, c)
+	ctx, cancel := context.WithTimeout(context.Background(), e.timeout())
+	done := func(reply Snapshot, err error) {
+		cancel()
+		e.update(func(now instant) { e.receive(sent, now, c, reply, err) })
+	}
+	if s, ok := e.session.(sender); ok {
+		s.Send(ctx, c.Request, c.version, c.token, c.handover, done)
+	} else {
+		go func() { done(c.await(ctx, e.session)) }()
+	}
 }
 
-// send keeps its frame small: thousands of these may be waiting at once.
-func (e *Elector) send(sent instant, c *call) {
-	ctx, cancel := context.WithTimeout(context.Background(), e.timeout())
+// A sender is a Session that needs no goroutine to wait for each reply, which with
+// thousands of elections is most of their memory. Send makes the request that await
+// would, does not block, and calls done once, from another goroutine.
+type sender interface {
+	Send(ctx context.Context, r Request, version string, token int64, h Handover, done func(Snapshot, error))
+}
+
+func (c *call) await(ctx context.Context, s Session) (Snapshot, error) {
 	switch {
 	case c.token != 0:
-		c.reply, c.err = e.session.Swap(ctx, c.Request, c.version, c.token)
+		return s.Swap(ctx, c.Request, c.version, c.token)
 	case c.handover.Token != 0:
-		c.reply, c.err = e.session.Release(ctx, c.Request, c.handover)
-	default:
-		c.reply, c.err = e.session.Read(ctx, c.Request)
+		return s.Release(ctx, c.Request, c.handover)
 	}
-	cancel()
-	e.update(func(now instant) { e.receive(sent, now, c) })
+	return s.Read(ctx, c.Request)
 }
 
 // receive takes in the result of a request.
-func (e *Elector) receive(sent, now instant, c *call) {
-	v, calls, s, err := &e.view, &e.calls, c.reply, e.verify(c)
+func (e *Elector) receive(sent, now instant, c *call, s Snapshot, err error) {
+	v, calls := &e.view, &e.calls
+	if err == nil {
+		err = e.verify(c, s)
+	}
 	calls.busy = false
 	e.stats.countRequest(now.mono-sent.mono, err)
 	e.noteOutage(err)
@@ -115,17 +126,15 @@ func (e *Elector) receive(sent, now instant, c *call) {
 }
 
 // verify returns why the reply to c cannot be used.
-func (e *Elector) verify(c *call) error {
-	switch s := c.reply; {
-	case c.err != nil:
-		return c.err
+func (e *Elector) verify(c *call, s Snapshot) error {
+	switch {
 	case c.token != 0 && s.Version == c.version && s.State != Foreign,
 		c.handover.Token != 0 && s.Token == c.handover.Token && s.Nonce == e.self.Nonce:
 		return errors.New("leader: the store ignored a change whose condition held")
 	case e.unconfirmed(s):
 		return errors.New("leader: no vote has confirmed the primary since this node claimed its term")
 	}
-	return c.reply.check()
+	return s.check()
 }
 
 func (r Record) check() error {

@@ -22,6 +22,8 @@ type batcher struct {
 	rdb   redis.UniversalClient
 	tasks *tasks
 
+	wake chan struct{} // has a receiver while standBy is idle
+
 	mu      sync.Mutex
 	queue   []*job
 	running int
@@ -29,40 +31,65 @@ type batcher struct {
 }
 
 type job struct {
-	ctx    context.Context
-	script *redis.Script
-	keys   []string
-	args   []any
-	reply  *redis.Cmd
-	done   chan struct{}
+	ctx       context.Context
+	script    *redis.Script
+	keys      []string
+	args      []any
+	replyLast bool // what the script publishes is more urgent than its reply
+	done      func(*redis.Cmd)
+
+	reply *redis.Cmd
+	claim func() bool // wins the right to call done, unless the end of ctx has
 }
 
-func (b *batcher) run(ctx context.Context, script *redis.Script, keys []string, args ...any) *redis.Cmd {
-	j := &job{ctx: ctx, script: script, keys: keys, args: args, done: make(chan struct{})}
+// start does not block. It has done called once, from another goroutine, and no
+// later than the end of the job's context.
+func (b *batcher) start(j *job) {
+	j.claim = context.AfterFunc(j.ctx, func() { j.done(redis.NewCmdResult(nil, b.noReply(j.ctx))) })
 	b.mu.Lock()
+	defer b.mu.Unlock()
 	// While every pipeline hangs, the queue would otherwise grow with each retry.
 	for len(b.queue) > 0 && b.queue[0].ctx.Err() != nil {
 		b.queue = b.queue[1:]
 	}
-	b.queue = append(b.queue, j)
-	if b.running < maxPipelines && b.tasks.start(b.work) {
-		b.running++
+	if b.queue = append(b.queue, j); b.running == maxPipelines {
+		return
 	}
-	b.mu.Unlock()
-
+	b.running++
 	select {
-	case <-j.done:
-		return j.reply
-	case <-b.tasks.ctx.Done():
-		return redis.NewCmdResult(nil, errClosed)
-	case <-ctx.Done():
+	case b.wake <- struct{}{}:
+	default:
+		if !b.tasks.start(b.work) {
+			go b.work() // its context has ended, so it only reports that the store is closed
+		}
 	}
+}
+
+func (b *batcher) noReply(ctx context.Context) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.lastErr != nil {
-		return redis.NewCmdResult(nil, fmt.Errorf("no reply: %w; before that: %w", ctx.Err(), b.lastErr))
+		return fmt.Errorf("no reply: %w; before that: %w", ctx.Err(), b.lastErr)
 	}
-	return redis.NewCmdResult(nil, fmt.Errorf("no reply: %w", ctx.Err()))
+	return fmt.Errorf("no reply: %w", ctx.Err())
+}
+
+func (j *job) finish() {
+	if j.claim() {
+		j.done(j.reply)
+	}
+}
+
+// standBy spares a handover the wait for a new goroutine's stack to grow.
+func (b *batcher) standBy(ctx context.Context) {
+	for {
+		select {
+		case <-b.wake:
+			b.work()
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 func (b *batcher) work() {
@@ -73,13 +100,13 @@ func (b *batcher) work() {
 			if redis.HasErrorPrefix(j.reply.Err(), "NOSCRIPT") {
 				again = append(again, j)
 			} else {
-				close(j.done)
+				j.finish()
 			}
 		}
 		if len(again) > 0 {
 			err = b.send(again, (*redis.Script).Eval)
 			for _, j := range again {
-				close(j.done)
+				j.finish()
 			}
 		}
 		if _, answered := err.(redis.Error); answered { //nolint:errorlint // Exec does not wrap replies
@@ -120,12 +147,19 @@ func (b *batcher) send(batch []*job, eval evalFunc) error {
 	ctx, cancel := context.WithDeadline(b.tasks.ctx, deadline)
 	defer cancel()
 	pipe := b.rdb.Pipeline()
+	if batch[0].replyLast {
+		pipe.Ping(ctx) // Redis writes last to the client for which it first had something
+	}
 	for _, j := range batch {
 		j.reply = eval(j.script, ctx, pipe, j.keys, j.args...)
 	}
 	_, err := pipe.Exec(ctx)
 	for _, j := range batch {
-		if j.reply.Err() == nil && j.reply.Val() == nil {
+		switch {
+		case j.reply.Val() != nil:
+		case b.tasks.ctx.Err() != nil:
+			j.reply.SetErr(errClosed)
+		case j.reply.Err() == nil:
 			j.reply.SetErr(err) // the pipeline failed before it came to this command
 		}
 	}

@@ -57,7 +57,9 @@ func (l *lookout) follow(s *session, snap snapshot) {
 func (l *lookout) watch(link string, keys []string) {
 	for basics.Sleep(l.tasks.ctx, lookoutPeriod) {
 		ctx, cancel := context.WithTimeout(l.tasks.ctx, time.Second)
-		n, err := l.batcher.run(ctx, linkScript, keys, link).Int()
+		reply := make(chan *redis.Cmd, 1)
+		l.batcher.start(&job{ctx: ctx, script: linkScript, keys: keys, args: []any{link}, done: func(c *redis.Cmd) { reply <- c }})
+		n, err := (<-reply).Int()
 		cancel()
 
 		l.mu.Lock()

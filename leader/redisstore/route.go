@@ -2,13 +2,9 @@ package redisstore
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/tenure/tenure/internal/basics"
 )
 
 // A server is the store's connections to one primary. A session subscribes where
@@ -22,11 +18,11 @@ type server struct {
 }
 
 func (s *Store) newServer(rdb redis.UniversalClient) *server {
-	b := &batcher{rdb: rdb, tasks: s.tasks}
+	b := &batcher{rdb: rdb, tasks: s.tasks, wake: make(chan struct{})}
 	srv := &server{
 		rdb: rdb, batcher: b,
 		lookout:    &lookout{batcher: b, tasks: s.tasks, links: map[*session]string{}, watchers: map[string]map[*session]bool{}},
-		subscriber: &subscriber{rdb: rdb, tasks: s.tasks, changed: make(chan struct{}, 1), sessions: map[string][]*session{}, dirty: map[string]bool{}},
+		subscriber: &subscriber{rdb: rdb, batcher: b, tasks: s.tasks, changed: make(chan struct{}, 1), sessions: map[string][]*session{}, dirty: map[string]bool{}},
 	}
 	if s.crashDetection {
 		srv.subscriber.linkPrefix = "{" + s.prefix + "}:link:"
@@ -65,46 +61,16 @@ type route struct {
 	*server
 }
 
-// run runs the election's script under a vote asked no earlier than since. While
-// the role of primary or the slot is on the move, it tries again with newer votes.
-// It does not follow ASK: no majority names the importing node yet.
-func (s *session) run(ctx context.Context, since time.Time, args ...any) (*redis.Cmd, *route) {
-	var failed *redis.Cmd
-	for pause := askGap; ; pause = min(2*pause, askAgain) {
-		r, err := s.locate(ctx, since)
-		if err != nil {
-			if failed != nil && ctx.Err() != nil {
-				return failed, nil
-			}
-			return redis.NewCmdResult(nil, err), nil
-		}
-		reply := r.batcher.run(ctx, electionScript, s.keys,
-			append([]any{r.reign, s.store.unidentified, r.subscriber.currentLink(), s.channel}, args...)...)
-		if s.store.electorate == nil || !passing(reply.Err()) {
-			return reply, r
-		}
-		if failed == nil || ctx.Err() == nil {
-			failed = reply
-		}
-		if since = time.Now(); !basics.Sleep(ctx, pause) {
-			return failed, nil
-		}
-	}
-}
-
-// passing reports whether err may end with a newer vote or in a moment.
-func passing(err error) bool {
-	if _, answered := errors.AsType[redis.Error](err); !answered {
-		return err != nil && !errors.Is(err, errClosed)
-	}
-	return slices.ContainsFunc([]string{"NOTVOTED", "READONLY", "MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "LOADING"},
-		func(code string) bool { return redis.HasErrorPrefix(err, code) })
+// current returns the session's route, if its vote was asked no earlier than since.
+func (s *session) current(since time.Time) (*route, bool) {
+	r := s.route.Load()
+	return r, s.store.electorate == nil || r.server != nil && !r.asked.Before(since)
 }
 
 // locate returns the session's route, after a new vote if that is needed.
 func (s *session) locate(ctx context.Context, since time.Time) (*route, error) {
-	r := s.route.Load()
-	if s.store.electorate == nil || r.server != nil && !r.asked.Before(since) {
+	r, ok := s.current(since)
+	if ok {
 		return r, nil
 	}
 	v, err := s.store.electorate.vote(ctx, slotOf(s.keys[0]), since, r.addr)

@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"context"
-	_ "embed"
 	"fmt"
 	"strconv"
 	"sync"
@@ -14,10 +13,9 @@ import (
 	"github.com/tenure/tenure/leader"
 )
 
-//go:embed election.lua
-var electionSource string
-
-var electionScript = redis.NewScript(electionSource)
+// headStart is the least time between a release and its announcement. Where the
+// successor shares its cores with Redis or other nodes, that would hold it up.
+const headStart = time.Millisecond
 
 type session struct {
 	store    *Store
@@ -47,29 +45,66 @@ func (s *session) recent() time.Time {
 	return time.Now().Add(-min(s.self.TTL/20, 250*time.Millisecond))
 }
 
+// Send is Read, Swap or Release without the wait. The elector uses it in their place.
+func (s *session) Send(ctx context.Context, r leader.Request, version string, token int64, h leader.Handover, done func(leader.Snapshot, error)) {
+	s.standing.Store(r.Standing)
+	q := &request{Request: r, session: s, ctx: ctx, done: func(reply *redis.Cmd, via *route) { done(s.receive(reply, via)) }}
+	switch {
+	case h.Token != 0:
+		q.release(h)
+	case token == 0:
+		q.op, q.since = "read", s.recent()
+	case r.Leading:
+		q.op, q.expected, q.token, q.since = "swap", version, token, s.recent()
+	default:
+		// A takeover needs a vote of its own. The record may have stood still only
+		// because its holder has moved to a new primary and restored its term there.
+		q.op, q.expected, q.token, q.since = "swap", version, token, time.Now()
+	}
+	q.start()
+}
+
+// release makes q do only what the successor waits for, and tell it alone. A second
+// request tells the others, and puts the caller in line. Neither waits for a vote:
+// the successor's lease rests on the successor's own.
+func (q *request) release(h leader.Handover) {
+	s, done, quietUntil := q.session, q.done, time.Now().Add(headStart)
+	q.op, q.expected, q.token, q.heir, q.since = "release", strconv.FormatInt(h.Token, 10), h.Next, h.To, s.lastVote()
+	q.done = func(reply *redis.Cmd, via *route) {
+		if reply.Err() != nil {
+			done(reply, via)
+			return
+		}
+		second := &request{Request: q.Request, session: s, ctx: q.ctx, op: "announce", since: s.lastVote(),
+			done: func(*redis.Cmd, *route) { done(reply, via) }} // if it fails, polling does both
+		if wait := time.Until(quietUntil); wait > 0 {
+			time.AfterFunc(wait, second.start)
+		} else {
+			second.start()
+		}
+	}
+}
+
 func (s *session) Read(ctx context.Context, r leader.Request) (leader.Snapshot, error) {
-	return s.receive(s.send(ctx, s.recent(), "read", r, "", 0, ""))
+	return s.await(ctx, r, "", 0, leader.Handover{})
 }
 
 func (s *session) Swap(ctx context.Context, r leader.Request, version string, token int64) (leader.Snapshot, error) {
-	// A takeover needs a vote of its own. The record may have stood still only
-	// because its holder has moved to a new primary and restored its term there.
-	since := time.Now()
-	if r.Leading {
-		since = s.recent()
-	}
-	return s.receive(s.send(ctx, since, "swap", r, version, token, ""))
+	return s.await(ctx, r, version, token, leader.Handover{})
 }
 
-// Release waits for no vote: the successor's lease rests on the successor's own.
-// Its first request does only what the successor waits for, and tells it alone.
-// The second tells the others, and puts the caller in line.
 func (s *session) Release(ctx context.Context, r leader.Request, h leader.Handover) (leader.Snapshot, error) {
-	reply, via := s.send(ctx, s.lastVote(), "release", r, strconv.FormatInt(h.Token, 10), h.Next, h.To)
-	if reply.Err() == nil {
-		s.send(ctx, s.lastVote(), "announce", r, "", 0, "") // if it fails, polling does both
-	}
-	return s.receive(reply, via)
+	return s.await(ctx, r, "", 0, h)
+}
+
+func (s *session) await(ctx context.Context, r leader.Request, version string, token int64, h leader.Handover) (snap leader.Snapshot, err error) {
+	done := make(chan struct{})
+	s.Send(ctx, r, version, token, h, func(reply leader.Snapshot, failure error) {
+		snap, err = reply, failure
+		close(done)
+	})
+	<-done
+	return snap, err
 }
 
 func (s *session) lastVote() time.Time {
@@ -77,15 +112,6 @@ func (s *session) lastVote() time.Time {
 		return r.asked
 	}
 	return s.recent()
-}
-
-// send runs the script. Taking in its reply is a step of its own, which halves the
-// stack of a waiting request; thousands may be waiting at once.
-func (s *session) send(ctx context.Context, since time.Time, op string, r leader.Request, expected string, token int64, heir string) (*redis.Cmd, *route) {
-	c := &s.self
-	s.standing.Store(r.Standing)
-	return s.run(ctx, since, op, c.Nonce, c.ID, c.Address, c.TTL.Milliseconds(), c.Priority,
-		r.Seq, r.Standing, r.Leading, r.Token, r.TTL.Milliseconds(), expected, token, heir)
 }
 
 func (s *session) receive(reply *redis.Cmd, via *route) (leader.Snapshot, error) {
@@ -121,8 +147,9 @@ func (s *session) announce(snap snapshot) {
 }
 
 func (s *session) Line(ctx context.Context) ([]leader.Candidate, error) {
-	reply, _ := s.run(ctx, s.lastVote(), "line")
-	texts, err := reply.StringSlice()
+	reply := make(chan *redis.Cmd, 1)
+	(&request{session: s, ctx: ctx, op: "line", since: s.lastVote(), done: func(c *redis.Cmd, _ *route) { reply <- c }}).start()
+	texts, err := (<-reply).StringSlice()
 	if err != nil {
 		return nil, fmt.Errorf("redisstore: %w", err)
 	}

@@ -23,6 +23,7 @@ const (
 // connection, which it keeps for as long as there is a session.
 type subscriber struct {
 	rdb        redis.UniversalClient
+	batcher    *batcher // stands by for as long
 	tasks      *tasks
 	linkPrefix string        // empty without crash detection
 	changed    chan struct{} // dirty has grown
@@ -50,6 +51,7 @@ func (b *subscriber) add(s *session) {
 		var ctx context.Context
 		ctx, b.stop = context.WithCancel(b.tasks.ctx)
 		b.tasks.start(func() { b.run(ctx) })
+		b.tasks.start(func() { b.batcher.standBy(ctx) })
 	}
 }
 

@@ -1,0 +1,123 @@
+package redisstore
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tenure/tenure/internal/testenv"
+)
+
+// A scene is an election in which A is about to release, with B and C in line.
+type scene struct {
+	record                  map[string]string
+	key, reign, heir, entry string
+	line                    []redis.Z
+}
+
+var twists = map[string]func(*scene){
+	"nothing":          func(*scene) {},
+	"another token":    func(s *scene) { s.record["token"] = "8" },
+	"another holder":   func(s *scene) { s.record["nonce"] = "Z" },
+	"another server":   func(s *scene) { s.record["server"] = "0000000000000000000000000000000000000000" },
+	"a later format":   func(s *scene) { s.record["format"] = "2" },
+	"a corrupt state":  func(s *scene) { s.record["state"] = "?" },
+	"no record":        func(s *scene) { clear(s.record) },
+	"no key":           func(s *scene) { s.key = "" },
+	"a foreign key":    func(s *scene) { s.key = "classic" },
+	"voters":           func(s *scene) { s.reign = "sentinel:other:1" },
+	"an heir":          func(s *scene) { s.heir = "C" },
+	"nobody in line":   func(s *scene) { s.line = nil },
+	"no entry":         func(s *scene) { s.entry = "" },
+	"a silent head":    func(s *scene) { s.entry = entry(arrivedB, time.Now().Add(-2*time.Hour), "1") },
+	"a departed head":  func(s *scene) { s.line = append(s.line, redis.Z{Score: -2, Member: arrivedB + "GONE"}) },
+	"an unheard head":  func(s *scene) { s.line = append(s.line, redis.Z{Score: -3, Member: arrivedB + "DEAF"}) },
+	"a better arrival": func(s *scene) { s.line = append(s.line, redis.Z{Score: -1, Member: arrivedC + "C"}) },
+}
+
+const arrivedB, arrivedC = "1000000000000001", "1000000000000002"
+
+func entry(arrived string, polled time.Time, heard string) string {
+	return fmt.Sprintf("%s\n%d\n%s\n4\n3600000\nlink\nhttp://a:1\nid %s", arrived, polled.UnixMicro(), heard, arrived)
+}
+
+// TestShortcutChangesNothing releases with and without it, under each pair of twists.
+func TestShortcutChangesNothing(t *testing.T) {
+	t.Parallel()
+	rdb, ctx := testenv.StartRedis(t).Client(), t.Context()
+	keys := []string{"key", "state", "line", "entries"}
+	server := regexp.MustCompile(`master_replid:(\w+)`).FindStringSubmatch(rdb.Info(ctx, "replication").Val())[1]
+	sub := rdb.Subscribe(ctx, "ch", "ch:B", "ch:C")
+	testenv.CloseLater(t, sub)
+	hear(t, sub)
+	versions := regexp.MustCompile(`A\.9\.[\w.]+`)
+
+	release := func(script *redis.Script, first, second func(*scene)) string {
+		s := scene{
+			key: "a", entry: entry(arrivedB, time.Now(), "1"), line: []redis.Z{{Member: arrivedB + "B"}, {Member: arrivedC + "C"}},
+			record: map[string]string{"format": "1", "state": "held", "version": "v", "server": server, "token": "7",
+				"ttl": "5000", "seq": "1", "nonce": "A", "link": "", "address": "", "id": "a"},
+		}
+		first(&s)
+		second(&s)
+		_, err := rdb.Pipelined(ctx, func(p redis.Pipeliner) error {
+			p.FlushAll(ctx)
+			for field, value := range s.record {
+				p.HSet(ctx, "state", field, value)
+			}
+			if s.key != "" {
+				p.Set(ctx, "key", s.key, 10*time.Minute)
+			}
+			for _, z := range s.line {
+				p.ZAdd(ctx, "line", z)
+			}
+			now := time.Now()
+			return p.HSet(ctx, "entries", "B", s.entry, "C", entry(arrivedC, now, "1"), "GONE", entry(arrivedB, now, "1"), "DEAF", entry(arrivedB, now, "0")).Err()
+		})
+		testenv.Must(t, err)
+		reply, err := script.Run(ctx, rdb, keys, s.reign, false, "", "ch", "release", "A", "a", "", 5000, 0, 9, true, false, 7, 5000, "7", 100, s.heir).Result()
+		left := rdb.HGetAll(ctx, "entries").Val()
+		for nonce := range left {
+			left[nonce] = "" // it holds the time
+		}
+		return fmt.Sprintf("%q %v\n%q\n%q for %v\n%v %v\n%q", reply, err, rdb.HGetAll(ctx, "state").Val(),
+			rdb.Get(ctx, "key").Val(), rdb.PTTL(ctx, "key").Val().Round(10*time.Minute), rdb.ZRange(ctx, "line", 0, -1).Val(), left, hear(t, sub))
+	}
+
+	taken := 0
+	for one, first := range twists {
+		for other, second := range twists {
+			want, got := release(redis.NewScript(electionSource), first, second), release(electionScript, first, second)
+			if versions.ReplaceAllString(got, "V") != versions.ReplaceAllString(want, "V") {
+				t.Errorf("with %s and %s:\n%s\nwant\n%s", one, other, got, want)
+			}
+			if regexp.MustCompile(`A\.9\.\d+\.\d`).MatchString(got) {
+				taken++
+			}
+		}
+	}
+	if taken == 0 {
+		t.Fatal("the shortcut was never taken")
+	}
+}
+
+// hear returns the messages that have been published since its last call.
+func hear(t *testing.T, sub *redis.PubSub) (messages []string) {
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	testenv.Must(t, sub.Ping(ctx))
+	for {
+		received, err := sub.Receive(ctx)
+		testenv.Must(t, err)
+		switch m := received.(type) {
+		case *redis.Message:
+			messages = append(messages, m.Channel+" "+m.Payload)
+		case *redis.Pong:
+			return messages
+		}
+	}
+}
