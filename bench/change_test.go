@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	handovers = 200 // for each system, and a tenth of that where it polls
+	handovers = 600 // for each system
+	polled    = 20  // of them, for one that polls
 	kills     = 15
 	idle      = 30 * time.Millisecond // before each trial, so that nothing is still spinning
 	ping      = "Redis PING"
@@ -89,7 +90,7 @@ func BenchmarkHandover(b *testing.B) {
 			for _, r := range races {
 				n := handovers
 				if r.polls {
-					n /= 10
+					n = polled
 				}
 				trials = append(trials, slices.Repeat([]func(){r.handOver}, n)...)
 			}

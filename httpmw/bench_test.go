@@ -50,9 +50,20 @@ type bufferPool struct{ sync.Pool }
 func (p *bufferPool) Get() []byte  { return p.Pool.Get().(*[32 << 10]byte)[:] }
 func (p *bufferPool) Put(b []byte) { p.Pool.Put((*[32 << 10]byte)(b)) }
 
+func tuned() *http.Transport {
+	return &http.Transport{MaxIdleConnsPerHost: 1024, DisableCompression: true, ExpectContinueTimeout: time.Minute}
+}
+
 // BenchmarkProxy sends the same load through Proxy and through a bare, tuned
 // ReverseProxy, in turns, so that a noisy machine slows both alike.
 func BenchmarkProxy(b *testing.B) {
+	for _, f := range frameworks {
+		b.Run(f.name, func(b *testing.B) { benchmarkProxy(b, f) })
+	}
+	b.Run("WithTransport", func(b *testing.B) { benchmarkProxy(b, frameworks[0], httpmw.WithTransport(tuned())) })
+}
+
+func benchmarkProxy(b *testing.B, f framework, opts ...httpmw.Option) {
 	const clients, turn = 32, 640
 	payload := make([]byte, 4<<20)
 	app := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -66,23 +77,23 @@ func BenchmarkProxy(b *testing.B) {
 		b.Cleanup(s.Close)
 		return s.URL
 	}
-	tuned := func() *http.Transport { return &http.Transport{MaxIdleConnsPerHost: 1024, DisableCompression: true} }
 
 	store, back := memstore.New(), httptest.NewUnstartedServer(nil)
 	first := elect(b, store, "a", leader.WithAddress(back.Listener.Addr().String()), leader.WithTTL(time.Minute))
-	back.Config.Handler = httpmw.New(first).Proxy(app)
+	back.Config.Handler = f.build(first, proxy, app, nil)
 	back.Start()
 	b.Cleanup(back.Close)
 	testenv.Eventually(b, "a leader", first.IsLeader)
-	guarded := serve(httpmw.New(elect(b, store, "b")).Proxy(app))
+	guarded := serve(f.build(elect(b, store, "b"), proxy, app, nil, opts...))
 
-	plain, err := url.Parse(serve(app))
+	plain, err := url.Parse(serve(f.build(first, unguarded, app, nil)))
 	testenv.Must(b, err)
-	bare := serve(&httputil.ReverseProxy{
+	reverse := &httputil.ReverseProxy{
 		Rewrite:    func(r *httputil.ProxyRequest) { r.SetURL(plain); r.SetXForwarded() },
 		Transport:  tuned(),
 		BufferPool: &bufferPool{sync.Pool{New: func() any { return new([32 << 10]byte) }}},
-	})
+	}
+	bare := serve(f.build(first, unguarded, reverse.ServeHTTP, nil))
 
 	client := &http.Client{Transport: tuned()}
 	for _, c := range []struct {
