@@ -3,6 +3,7 @@ package httpmw
 import (
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -17,12 +18,23 @@ var lastChunk = []byte("0\r\n\r\n")
 // fitsWire reports whether the request is one to confirm, is all in memory, and
 // can be written as it stands.
 func (a *attempt) fitsWire() bool {
-	return a.wires != nil && strings.HasPrefix(a.to.Address, "http://") &&
-		(a.hop.confirm == byEmpty || a.hop.confirm == byBody && a.source.whole() && a.length > 0 && len(a.trailer) == 0) &&
-		isWord(a.r.Method) && isWord(a.r.Host) && isWord(target(a.r))
+	return canPeek && a.wires != nil && strings.HasPrefix(a.to.Address, "http://") && isPlain(a.r) &&
+		(a.hop.confirm == byEmpty || a.hop.confirm == byBody && a.source.whole() && a.length > 0 && len(a.trailer) == 0)
 }
 
-// isWord reports whether s is visible ASCII, and so cannot end a line or a field.
+// isPlain reports whether nothing in r can pass for the end of a field or a line.
+func isPlain(r *http.Request) bool {
+	for name, values := range r.Header {
+		if !isWord(name) || strings.Contains(name, ":") || slices.ContainsFunc(values, breaksLine) {
+			return false
+		}
+	}
+	return isWord(r.Method) && isWord(r.Host) && isWord(target(r)) && !breaksLine(r.RemoteAddr)
+}
+
+func breaksLine(s string) bool { return strings.Contains(s, "\n") || strings.Contains(s, "\r") }
+
+// isWord reports whether s is visible ASCII.
 func isWord(s string) bool {
 	for i := range len(s) {
 		if s[i] <= ' ' || s[i] > '~' {
@@ -32,24 +44,14 @@ func isWord(s string) bool {
 	return s != ""
 }
 
-func isField(name, value string) bool {
-	return isWord(name) && !strings.Contains(name, ":") && !strings.Contains(value, "\n") && !strings.Contains(value, "\r")
-}
-
 // overWire is a round trip without http.Transport, which wins back most of what the
-// confirmation costs. The transport passes each request between three goroutines so
-// that it notices when an idle connection closes; one that is confirmed can just try.
+// confirmation costs. The transport passes each request between three goroutines.
 func (a *attempt) overWire() (*http.Response, error) {
 	if w := a.wires.take(a.to.Address); w != nil {
-		res, err := a.exchange(w)
-		// Some servers say 408 as they close an idle connection.
-		if err == nil && res.StatusCode != http.StatusRequestTimeout || a.isReleased() || a.ctx.Err() != nil {
+		if res, err := a.exchange(w); err == nil || a.isReleased() || a.ctx.Err() != nil {
 			return res, err
 		}
-		if err == nil {
-			_ = res.Body.Close()
-		}
-		a.wires.closeIdle() // the others have been idle for longer
+		// It closed as the request left.
 	}
 	w, err := a.wires.connect(a.watch(), a.to.Address)
 	if err != nil {
@@ -66,11 +68,7 @@ func (a *attempt) exchange(w *wire) (*http.Response, error) {
 		}
 	}
 	write(a.r.Method, " ", target(a.r), " HTTP/1.1\r\nHost: ", a.r.Host, "\r\n")
-	a.headers(func(name, value string) {
-		if isField(name, value) { // only middleware can set any other
-			write(name, ": ", value, "\r\n")
-		}
-	})
+	a.headers(func(name, value string) { write(name, ": ", value, "\r\n") })
 	body := a.source.head
 	if a.hop.confirm == byEmpty {
 		body = lastChunk

@@ -39,24 +39,28 @@ func hasToken(values []string, token string) bool {
 func (a *attempt) headers(add func(name, value string)) {
 	r, identity := a.r, a.compresses()
 	client, _, err := net.SplitHostPort(r.RemoteAddr)
+	tls := r.TLS != nil
 	for name, values := range endToEnd(r.Header) {
 		switch {
 		case name == "Host" || name == "Content-Length":
 		case name == "Content-Encoding" && a.decoded:
 		case name == "Accept-Encoding" && identity:
 			add(name, "identity")
-		case name == "X-Forwarded-For" && err == nil && len(values) > 0:
-			client = strings.Join(values, ", ") + ", " + client
+		case name == "X-Forwarded-For" && err == nil:
 		default:
+			tls = tls && name != "X-Forwarded-Proto"
 			for _, value := range values {
 				add(name, value)
 			}
 		}
 	}
 	if err == nil {
+		if before := r.Header["X-Forwarded-For"]; len(before) > 0 {
+			client = strings.Join(before, ", ") + ", " + client
+		}
 		add("X-Forwarded-For", client)
 	}
-	if r.TLS != nil && r.Header["X-Forwarded-Proto"] == nil {
+	if tls {
 		add("X-Forwarded-Proto", "https")
 	}
 	if hasToken(r.Header["Te"], "trailers") {

@@ -21,27 +21,34 @@ type pool struct {
 
 	mu    sync.Mutex
 	idle  []*wire
+	age   int         // counts the calls of closeIdle; older wires are not taken back
 	sweep *time.Timer // nil unless some may be idle
 }
 
 // take returns a wire to address, or nil.
 func (p *pool) take(address string) *wire {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for n := len(p.idle) - 1; n >= 0; n-- {
-		w := p.idle[n]
-		if p.idle[n], p.idle = nil, p.idle[:n]; w.address == address {
+	for {
+		w := p.pop()
+		if w == nil || w.address == address && isSilent(w.raw) {
 			return w
 		}
-		w.close()
+		w.close() // the leader has changed, has hung up, or has sent what nobody asked for
 	}
-	return nil
+}
+
+func (p *pool) pop() (w *wire) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.idle) - 1; last >= 0 {
+		w, p.idle[last], p.idle = p.idle[last], nil, p.idle[:last]
+	}
+	return w
 }
 
 func (p *pool) put(w *wire) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.idle) == maxIdle {
+	if len(p.idle) == maxIdle || w.age != p.age {
 		w.close()
 		return
 	}
@@ -53,6 +60,7 @@ func (p *pool) put(w *wire) {
 func (p *pool) closeIdle() {
 	p.mu.Lock()
 	idle := p.idle
+	p.age++
 	if p.idle = nil; p.sweep != nil {
 		p.sweep.Stop()
 		p.sweep = nil
@@ -64,12 +72,15 @@ func (p *pool) closeIdle() {
 }
 
 func (p *pool) connect(ctx context.Context, address string) (*wire, error) {
+	p.mu.Lock()
+	age := p.age
+	p.mu.Unlock()
 	u, _ := url.Parse(address) // the elector has checked it
 	conn, err := p.dial(ctx, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "80")))
 	if err != nil {
 		return nil, err
 	}
-	w := &wire{conn: conn, address: address, pool: p}
+	w := &wire{conn: conn, address: address, pool: p, age: age}
 	w.raw, _ = conn.SyscallConn() // it fails only for a nil connection
 	w.limit.R = w
 	w.in, w.out = bufio.NewReader(&w.limit), bufio.NewWriter(w)

@@ -2,6 +2,7 @@ package httpmw_test
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
@@ -21,6 +22,7 @@ var routeBehaviours = []func(*cluster){
 	proxyKeepsTarget,
 	proxyKeepsRequestAndResponse,
 	proxyKeepsEmptyReplies,
+	clientCannotEraseItsTrail,
 	bodiesOfEverySizeSurviveADrain,
 	heldUntilFirstLeader,
 	holdEndsAtMaxWait,
@@ -111,6 +113,20 @@ func proxyKeepsRequestAndResponse(c *cluster) {
 	c.want(got, 201, "PATCHmap[Authorization:[secret] Many:[1 2] X-Forwarded-For:[192.0.2.1, 127.0.0.1]] map[Sum:[42]]body")
 	equal(c, "headers", fmt.Sprint(got.header["Set-Cookie"], got.header["Access-Control-Allow-Origin"]), "[a=1 b=2] [*]")
 	equal(c, "trailers", fmt.Sprint(got.trailer), "map[Announced:[1] Surprise:[2]]")
+}
+
+func clientCannotEraseItsTrail(c *cluster) {
+	c.before = func(_ http.ResponseWriter, r *http.Request) {
+		if r.Header["Tenure-Forward"] == nil { // HTTP/2 clients cannot send it
+			r.Header.Set("Connection", "X-Forwarded-For, X-Forwarded-Proto, Private")
+			r.TLS = new(tls.ConnectionState)
+		}
+	}
+	c.app = func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header["X-Forwarded-For"], r.Header["X-Forwarded-Proto"], r.Header["Private"])
+	}
+	_, b := c.pair()
+	c.want(c.get(b.url, "X-Forwarded-For", "192.0.2.1", "X-Forwarded-Proto", "http", "Private", "1"), 200, "[192.0.2.1, 127.0.0.1] [https] []")
 }
 
 func proxyKeepsEmptyReplies(c *cluster) {

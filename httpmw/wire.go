@@ -25,6 +25,7 @@ type wire struct {
 	out     *bufio.Writer
 	address string
 	pool    *pool
+	age     int // of the pool, when the wire was dialled
 
 	user    *attempt
 	unwatch func() bool // nil until the user's context can close the wire

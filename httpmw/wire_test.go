@@ -64,6 +64,26 @@ func TestOneConnectionServesQuickAndSlowRequestsUntilTheTermEnds(t *testing.T) {
 	testenv.Eventually(c, "the connection to close", func() bool { return open.Load() == 0 })
 }
 
+func TestConnectionInUseAtStopIsNotKept(t *testing.T) {
+	c := defaultCluster(t)
+	finish := make(chan struct{})
+	c.app = func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/slow" {
+			<-finish
+		}
+	}
+	_, open := c.countConns()
+	a, b := c.pair()
+	slow := later(func() reply { return c.get(b.url + "/slow") })
+	c.arrived(a, 1)
+	c.want(c.get(b.url), 200, "")
+	testenv.Must(c, b.Stop(c.Context()))
+	testenv.Eventually(c, "the idle connection to close", func() bool { return open.Load() == 1 })
+	close(finish)
+	c.want(<-slow, 200, "")
+	testenv.Eventually(c, "the other to close", func() bool { return open.Load() == 0 })
+}
+
 func TestIdleConnectionsThatClosedCostNoWait(t *testing.T) {
 	c := defaultCluster(t)
 	const conns = 8
@@ -129,17 +149,16 @@ func TestNoClientGetsWhatFollowedAnothersResponse(t *testing.T) {
 			text += rawResponse("200 OK", "stray")
 		case "/idle":
 			idle <- conn
-		case "/timeout":
-			text = rawResponse("408 Request Timeout", "the handler's own")
 		}
 		fmt.Fprint(conn, text)
 	})
 	c.want(c.get(b.url+"/surplus"), 200, "/surplus")
-	c.want(c.get(b.url+"/idle"), 200, "/idle")
-	fmt.Fprint(<-idle, rawResponse("408 Request Timeout", "idle for too long"))
-	c.want(c.get(b.url+"/next"), 200, "/next")
-	c.want(c.get(b.url+"/timeout"), 408, "the handler's own")
-	c.wantRuns(4)
+	for _, status := range []string{"200 OK", "408 Request Timeout", "503 Service Unavailable"} {
+		c.want(c.get(b.url+"/idle"), 200, "/idle")
+		fmt.Fprint(<-idle, rawResponse(status, "stray"))
+		c.want(c.post(b.url+"/next", "x"), 200, "/next")
+	}
+	c.wantRuns(7)
 }
 
 func TestEndlessResponseHeadIsCutOff(t *testing.T) {
@@ -159,6 +178,7 @@ func TestTextFromMiddlewareCannotEndALine(t *testing.T) {
 	for name, change := range map[string]func(*http.Request){
 		"value":  func(r *http.Request) { r.Header.Set("User", text) },
 		"name":   func(r *http.Request) { r.Header["Injected:"] = []string{"1"} },
+		"client": func(r *http.Request) { r.RemoteAddr = "[" + text + "]:1" },
 		"host":   func(r *http.Request) { r.Host = text },
 		"target": func(r *http.Request) { r.RequestURI = "/ HTTP/1.1\r\nInjected: 1\r\nX:" },
 	} {
