@@ -2,7 +2,10 @@ package redisstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -26,6 +29,7 @@ type batcher struct {
 
 	mu      sync.Mutex
 	queue   []*job
+	flying  map[*job][]*job // the batches that have left the queue, by their first job
 	running int
 	lastErr error // why the last pipeline failed, if it did
 }
@@ -48,6 +52,10 @@ func (b *batcher) start(j *job) {
 	j.claim = context.AfterFunc(j.ctx, func() { j.done(redis.NewCmdResult(nil, b.noReply(j.ctx))) })
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if b.tasks.ctx.Err() != nil {
+		go j.finish(redis.NewCmdResult(nil, errClosed))
+		return
+	}
 	// While every pipeline hangs, the queue would otherwise grow with each retry.
 	for len(b.queue) > 0 && b.queue[0].ctx.Err() != nil {
 		b.queue = b.queue[1:]
@@ -59,9 +67,7 @@ func (b *batcher) start(j *job) {
 	select {
 	case b.wake <- struct{}{}:
 	default:
-		if !b.tasks.start(b.work) {
-			go b.work() // its context has ended, so it only reports that the store is closed
-		}
+		b.tasks.start(b.work) // or else abandon comes next
 	}
 }
 
@@ -74,9 +80,20 @@ func (b *batcher) noReply(ctx context.Context) error {
 	return fmt.Errorf("no reply: %w", ctx.Err())
 }
 
-func (j *job) finish() {
+func (j *job) finish(reply *redis.Cmd) {
 	if j.claim() {
-		j.done(j.reply)
+		j.done(reply)
+	}
+}
+
+// abandon fails all jobs of a closed store, since a pipeline cannot be interrupted.
+func (b *batcher) abandon() {
+	b.mu.Lock()
+	jobs := slices.Concat(append(slices.Collect(maps.Values(b.flying)), b.queue)...)
+	b.queue = nil
+	b.mu.Unlock()
+	for _, j := range jobs {
+		j.finish(redis.NewCmdResult(nil, errClosed))
 	}
 }
 
@@ -94,19 +111,21 @@ func (b *batcher) standBy(ctx context.Context) {
 
 func (b *batcher) work() {
 	for batch := b.take(); len(batch) > 0; batch = b.take() {
-		err := b.send(batch, (*redis.Script).EvalSha)
+		ping := batch[0].replyLast
+		err := b.send(batch, ping, (*redis.Script).EvalSha)
 		var again []*job
 		for _, j := range batch {
-			if redis.HasErrorPrefix(j.reply.Err(), "NOSCRIPT") {
+			// go-redis retries a refused pipeline by its first reply, which was the PING's.
+			if _, refused := errors.AsType[redis.Error](j.reply.Err()); refused && ping || redis.HasErrorPrefix(j.reply.Err(), "NOSCRIPT") {
 				again = append(again, j)
 			} else {
-				j.finish()
+				j.finish(j.reply)
 			}
 		}
 		if len(again) > 0 {
-			err = b.send(again, (*redis.Script).Eval)
+			err = b.send(again, false, (*redis.Script).Eval)
 			for _, j := range again {
-				j.finish()
+				j.finish(j.reply)
 			}
 		}
 		if _, answered := err.(redis.Error); answered { //nolint:errorlint // Exec does not wrap replies
@@ -114,6 +133,7 @@ func (b *batcher) work() {
 		}
 		b.mu.Lock()
 		b.lastErr = err
+		delete(b.flying, batch[0])
 		b.mu.Unlock()
 	}
 }
@@ -130,13 +150,15 @@ func (b *batcher) take() (batch []*job) {
 	}
 	if len(batch) == 0 {
 		b.running--
+	} else {
+		b.flying[batch[0]] = batch
 	}
 	return batch
 }
 
 type evalFunc func(*redis.Script, context.Context, redis.Scripter, []string, ...any) *redis.Cmd
 
-func (b *batcher) send(batch []*job, eval evalFunc) error {
+func (b *batcher) send(batch []*job, ping bool, eval evalFunc) error {
 	// Retries end when no caller waits any more, but not before a dial can say why it fails.
 	deadline := time.Now().Add(time.Second)
 	for _, j := range batch {
@@ -147,7 +169,7 @@ func (b *batcher) send(batch []*job, eval evalFunc) error {
 	ctx, cancel := context.WithDeadline(b.tasks.ctx, deadline)
 	defer cancel()
 	pipe := b.rdb.Pipeline()
-	if batch[0].replyLast {
+	if ping {
 		pipe.Ping(ctx) // Redis writes last to the client for which it first had something
 	}
 	for _, j := range batch {

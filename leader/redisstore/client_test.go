@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -155,6 +156,43 @@ func TestClosedStoreRefuses(t *testing.T) {
 		t.Fatalf("Start on a closed store: %v", err)
 	}
 	testenv.Must(t, late.Stop(context.Background()))
+}
+
+func TestCloseEndsRequestsToASilentServer(t *testing.T) {
+	t.Parallel()
+	link := testenv.NewLink(t, testenv.StartRedis(t).Addr)
+	defer link.Reset()
+	store, rdb := wrap(t, &redis.Options{Addr: link.Addr, ReadTimeout: time.Hour})
+	e := elect(t, store, "a", leader.WithTTL(time.Hour))
+	testenv.Eventually(t, "a place in line", func() bool { return rdb.ZCard(t.Context(), lineKey).Val() == 1 })
+	link.Blackhole()
+	expired, cancel := context.WithCancel(t.Context())
+	cancel()
+	_ = e.Stop(expired) // it sends a request to leave the line
+	time.Sleep(100 * time.Millisecond)
+	testenv.Must(t, store.Close())
+	testenv.Must(t, e.Stop(t.Context()))
+	wantError(t, e, "closed")
+}
+
+func TestReleaseFollowsAnEndpointThatHasMoved(t *testing.T) {
+	t.Parallel()
+	old, promoted := testenv.StartRedis(t), testenv.StartRedis(t)
+	var endpoint atomic.Pointer[string]
+	endpoint.Store(&old.Addr)
+	store, _ := wrap(t, &redis.Options{Dialer: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, *endpoint.Load())
+	}})
+	a := elect(t, open(t, old.URL()), "a")
+	testenv.Leads(t, a)
+	b := elect(t, store, "b", leader.WithTTL(time.Hour)) // no renewal finds the new primary first
+	testenv.Follows(t, b, a)
+	wantHandover(t, a, b)
+
+	endpoint.Store(&promoted.Addr)
+	host, port, _ := net.SplitHostPort(promoted.Addr)
+	testenv.Must(t, old.Client().Do(t.Context(), "REPLICAOF", host, port).Err())
+	testenv.Must(t, b.Stop(t.Context()))
 }
 
 func TestServerThatHidesItsIdentityNeedsConsent(t *testing.T) {

@@ -123,10 +123,10 @@ func newStore(rdb redis.UniversalClient, closeClient func() error, opts []Option
 	return s, nil
 }
 
-// hangUp warns the holders that use crash detection, and closes the store's own connections.
+// hangUp closes the store's own connections.
 func (s *Store) hangUp() {
 	if s.single != nil {
-		s.single.subscriber.cut(s.single.subscriber.currentLink())
+		s.single.hangUp()
 		return
 	}
 	s.electorate.close()
@@ -135,7 +135,7 @@ func (s *Store) hangUp() {
 	s.servers = nil
 	s.mu.Unlock()
 	for _, srv := range servers {
-		srv.subscriber.cut(srv.subscriber.currentLink())
+		srv.hangUp()
 		s.tasks.discard(srv.rdb)
 	}
 }

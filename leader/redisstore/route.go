@@ -18,7 +18,7 @@ type server struct {
 }
 
 func (s *Store) newServer(rdb redis.UniversalClient) *server {
-	b := &batcher{rdb: rdb, tasks: s.tasks, wake: make(chan struct{})}
+	b := &batcher{rdb: rdb, tasks: s.tasks, wake: make(chan struct{}), flying: map[*job][]*job{}}
 	srv := &server{
 		rdb: rdb, batcher: b,
 		lookout:    &lookout{batcher: b, tasks: s.tasks, links: map[*session]string{}, watchers: map[string]map[*session]bool{}},
@@ -28,6 +28,12 @@ func (s *Store) newServer(rdb redis.UniversalClient) *server {
 		srv.subscriber.linkPrefix = "{" + s.prefix + "}:link:"
 	}
 	return srv
+}
+
+// hangUp warns the holders that use crash detection, and fails the requests under way.
+func (srv *server) hangUp() {
+	srv.subscriber.cut(srv.subscriber.currentLink())
+	srv.batcher.abandon()
 }
 
 // acquire returns the server at addr, or nil if the store is closed.

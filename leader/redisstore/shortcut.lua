@@ -1,13 +1,13 @@
 -- The usual release: no voters, no chosen heir, a record that is in order, and a
--- connected candidate at the head of the line. It does what election.lua would, only
--- sooner, and leaves any other case to that with nothing written.
+-- connected candidate at the head of the line. It hands over as election.lua would,
+-- only sooner, and leaves any other case to that with nothing written.
 if ARGV[5] == 'release' and ARGV[1] == '' and ARGV[18] == '' then
   local call, key, state, line, entries = redis.call, KEYS[1], KEYS[2], KEYS[3], KEYS[4]
   local info = redis.pcall('INFO', 'replication')
   local server = type(info) == 'string' and string.match(info, 'role:master.*\nmaster_replid:(%w+)')
   local rec = call('HMGET', state, 'format', 'server', 'nonce', 'token', 'id', 'state')
   local first = server and rec[1] == '1' and rec[2] == server and rec[3] == ARGV[6] and rec[4] == ARGV[16] and
-    rec[6] == 'held' and call('GET', key) == rec[5] and call('ZRANGE', line, '0', '0')[1]
+    rec[6] == 'held' and call('GET', key) == rec[5] and call('PTTL', key) > 0 and call('ZRANGE', line, '0', '0')[1]
   if first then
     local nonce, token, time = string.sub(first, 17), ARGV[17], call('TIME')
     local audience = ARGV[4] .. ':' .. nonce

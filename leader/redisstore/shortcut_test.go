@@ -17,6 +17,7 @@ type scene struct {
 	record                  map[string]string
 	key, reign, heir, entry string
 	line                    []redis.Z
+	expiry                  time.Duration
 }
 
 var twists = map[string]func(*scene){
@@ -29,6 +30,7 @@ var twists = map[string]func(*scene){
 	"no record":        func(s *scene) { clear(s.record) },
 	"no key":           func(s *scene) { s.key = "" },
 	"a foreign key":    func(s *scene) { s.key = "classic" },
+	"a key for ever":   func(s *scene) { s.expiry = 0 },
 	"voters":           func(s *scene) { s.reign = "sentinel:other:1" },
 	"an heir":          func(s *scene) { s.heir = "C" },
 	"nobody in line":   func(s *scene) { s.line = nil },
@@ -58,7 +60,7 @@ func TestShortcutChangesNothing(t *testing.T) {
 
 	release := func(script *redis.Script, first, second func(*scene)) string {
 		s := scene{
-			key: "a", entry: entry(arrivedB, time.Now(), "1"), line: []redis.Z{{Member: arrivedB + "B"}, {Member: arrivedC + "C"}},
+			key: "a", expiry: 10 * time.Minute, entry: entry(arrivedB, time.Now(), "1"), line: []redis.Z{{Member: arrivedB + "B"}, {Member: arrivedC + "C"}},
 			record: map[string]string{"format": "1", "state": "held", "version": "v", "server": server, "token": "7",
 				"ttl": "5000", "seq": "1", "nonce": "A", "link": "", "address": "", "id": "a"},
 		}
@@ -70,7 +72,7 @@ func TestShortcutChangesNothing(t *testing.T) {
 				p.HSet(ctx, "state", field, value)
 			}
 			if s.key != "" {
-				p.Set(ctx, "key", s.key, 10*time.Minute)
+				p.Set(ctx, "key", s.key, s.expiry)
 			}
 			for _, z := range s.line {
 				p.ZAdd(ctx, "line", z)
