@@ -1,10 +1,11 @@
 -- One request to one election. docs/redis.md describes the stored format.
 -- Tokens stay strings throughout: Lua prints numbers of their size rounded.
 local key, state, line, entries = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local reign, unidentified, link, channel, op = ARGV[1], ARGV[2] == '1', ARGV[3], ARGV[4], ARGV[5]
-local nonce, id, address, ttl, priority = ARGV[6], ARGV[7], ARGV[8], ARGV[9], ARGV[10]
-local seq, standing, leading, seenToken, seenTTL = ARGV[11], ARGV[12] == '1', ARGV[13] == '1', ARGV[14], ARGV[15]
-local expected, token, heir = ARGV[16], ARGV[17], ARGV[18]
+local op, channel, nonce, seq, expected, token = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
+-- A brief release ends here, and is answered with 'more' if it needs the rest.
+local brief, heir, reign, unidentified = not ARGV[7], ARGV[7] or '', ARGV[8] or '', ARGV[9] == '1'
+local link, id, address, ttl, priority = ARGV[10], ARGV[11], ARGV[12], ARGV[13], ARGV[14]
+local standing, leading, seenToken, seenTTL = ARGV[15] == '1', ARGV[16] == '1', ARGV[17], ARGV[18]
 
 local FORMAT = '1'
 local KEEP = '172800000' -- ms after which an unused election expires: twice the longest TTL
@@ -153,6 +154,7 @@ end
 -- the record is gone. A placeholder keeps that ID for everybody else.
 local foreign = value and (value ~= rec.id or value == '') and not (leading and value == id)
 if foreign or rec.server ~= server or rec.state == 'lost' or rec.state == 'foreign' then
+  if brief then return 'more' end
   local kind, t, d = foreign and 'foreign' or 'lost', larger(rec.token, seenToken), larger(rec.ttl, seenTTL)
   if rec.state ~= kind or rec.server ~= server or rec.token ~= t or rec.ttl ~= d then
     write(kind, t, {ttl = d, id = not foreign and value or ''})

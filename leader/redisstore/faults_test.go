@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -207,6 +208,22 @@ func TestFailedReleaseStillEndsTheTerm(t *testing.T) {
 		t.Fatalf("Stop returned %v, and IsLeader is %v", err, a.IsLeader())
 	}
 	testenv.Leads(t, b)
+}
+
+func TestReleaseOfALostRecordLeavesAPlaceholder(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	rdb, a := server.Client(), elect(t, open(t, server.URL()), "a")
+	testenv.Leads(t, a)
+	b := elect(t, open(t, server.URL()), "b", leader.WithTTL(time.Hour)) // no renewal finds the loss first
+	testenv.Follows(t, b, a)
+	testenv.Must(t, a.Stop(t.Context()))
+	token := testenv.Leads(t, b)
+	testenv.Must(t, rdb.FlushAll(t.Context()).Err())
+	testenv.Must(t, b.Stop(t.Context()))
+	if got := rdb.HGetAll(t.Context(), stateKey).Val(); got["state"] != "lost" || got["token"] != strconv.FormatInt(token, 10) {
+		t.Fatalf("the record is %v, want a placeholder with token %d", got, token)
+	}
 }
 
 func TestQuietSubscriptionStillElects(t *testing.T) {

@@ -30,6 +30,7 @@ type request struct {
 	expected string // the version to swap, or the token to release
 	token    int64
 	heir     string
+	brief    bool // it sends only what the usual release needs, as each argument takes time
 
 	ctx   context.Context
 	since time.Time // its vote must be asked no earlier
@@ -61,19 +62,22 @@ func (q *request) voteAndSend() {
 
 func (q *request) send(r *route) {
 	s, c := q.session, &q.session.self
-	r.batcher.start(&job{
-		ctx: q.ctx, script: electionScript, keys: s.keys, replyLast: q.op == "release",
-		args: []any{r.reign, s.store.unidentified, r.subscriber.currentLink(), s.channel, q.op,
-			c.Nonce, c.ID, c.Address, c.TTL.Milliseconds(), c.Priority,
-			q.Seq, q.Standing, q.Leading, q.Token, q.TTL.Milliseconds(), q.expected, q.token, q.heir},
-		done: func(reply *redis.Cmd) {
-			if s.store.electorate != nil && passing(reply.Err()) {
-				go q.retry(reply)
-			} else {
-				q.done(reply, r)
-			}
-		},
-	})
+	args := []any{q.op, s.channel, c.Nonce, q.Seq, q.expected, q.token}
+	if !q.brief {
+		args = append(args, q.heir, r.reign, s.store.unidentified, r.subscriber.currentLink(),
+			c.ID, c.Address, c.TTL.Milliseconds(), c.Priority, q.Standing, q.Leading, q.Token, q.TTL.Milliseconds())
+	}
+	r.batcher.start(&job{ctx: q.ctx, script: electionScript, keys: s.keys, args: args, replyLast: q.op == "release", done: func(reply *redis.Cmd) {
+		switch {
+		case reply.Val() == "more":
+			q.brief = false
+			q.send(r)
+		case s.store.electorate != nil && passing(reply.Err()):
+			go q.retry(reply)
+		default:
+			q.done(reply, r)
+		}
+	}})
 }
 
 // retry takes newer votes while the role of primary or the slot is on the move. It

@@ -70,6 +70,7 @@ func (s *session) Send(ctx context.Context, r leader.Request, version string, to
 func (q *request) release(h leader.Handover) {
 	s, done, quietUntil := q.session, q.done, time.Now().Add(headStart)
 	q.op, q.expected, q.token, q.heir, q.since = "release", strconv.FormatInt(h.Token, 10), h.Next, h.To, s.lastVote()
+	q.brief = h.To == "" && s.store.electorate == nil && !s.store.unidentified
 	q.done = func(reply *redis.Cmd, via *route) {
 		if reply.Err() != nil {
 			done(reply, via)

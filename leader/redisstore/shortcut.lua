@@ -1,20 +1,21 @@
--- The usual release: no voters, no chosen heir, a record that is in order, and a
+-- The usual release: a brief one, with a record that is in order, and a
 -- connected candidate at the head of the line. It hands over as election.lua would,
 -- only sooner, and leaves any other case to that with nothing written.
-if ARGV[5] == 'release' and ARGV[1] == '' and ARGV[18] == '' then
+if not ARGV[7] then
   local call, key, state, line, entries = redis.call, KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+  local channel, caller, request, expected, token = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
   local info = redis.pcall('INFO', 'replication')
   local server = type(info) == 'string' and string.match(info, 'role:master.*\nmaster_replid:(%w+)')
   local rec = call('HMGET', state, 'format', 'server', 'nonce', 'token', 'id', 'state')
-  local first = server and rec[1] == '1' and rec[2] == server and rec[3] == ARGV[6] and rec[4] == ARGV[16] and
+  local first = server and rec[1] == '1' and rec[2] == server and rec[3] == caller and rec[4] == expected and
     rec[6] == 'held' and call('GET', key) == rec[5] and call('PTTL', key) > 0 and call('ZRANGE', line, '0', '0')[1]
   if first then
-    local nonce, token, time = string.sub(first, 17), ARGV[17], call('TIME')
-    local audience = ARGV[4] .. ':' .. nonce
+    local nonce, time = string.sub(first, 17), call('TIME')
+    local audience = channel .. ':' .. nonce
     local polled, seq, ttl, link, address, id = string.match(
       call('HGET', entries, nonce) or '', '^%d+\n(%d+)\n%d\n(%d+)\n(%d+)\n([^\n]*)\n([^\n]*)\n([^\n]*)')
     if polled and time[1] * 1e6 + time[2] < polled + ttl * 1e3 and (redis.pcall('PUBSUB', 'NUMSUB', audience)[2] or 0) > 0 then
-      local version = ARGV[6] .. '.' .. ARGV[11] .. '.' .. time[1] .. '.' .. time[2]
+      local version = caller .. '.' .. request .. '.' .. time[1] .. '.' .. time[2]
       call('ZREM', line, first) -- at maxmemory, the first write must take no memory
       call('HDEL', entries, nonce)
       call('SET', key, id, 'PX', ttl)

@@ -14,10 +14,10 @@ import (
 
 // A scene is an election in which A is about to release, with B and C in line.
 type scene struct {
-	record                  map[string]string
-	key, reign, heir, entry string
-	line                    []redis.Z
-	expiry                  time.Duration
+	record     map[string]string
+	key, entry string
+	line       []redis.Z
+	expiry     time.Duration
 }
 
 var twists = map[string]func(*scene){
@@ -31,8 +31,6 @@ var twists = map[string]func(*scene){
 	"no key":           func(s *scene) { s.key = "" },
 	"a foreign key":    func(s *scene) { s.key = "classic" },
 	"a key for ever":   func(s *scene) { s.expiry = 0 },
-	"voters":           func(s *scene) { s.reign = "sentinel:other:1" },
-	"an heir":          func(s *scene) { s.heir = "C" },
 	"nobody in line":   func(s *scene) { s.line = nil },
 	"no entry":         func(s *scene) { s.entry = "" },
 	"a silent head":    func(s *scene) { s.entry = entry(arrivedB, time.Now().Add(-2*time.Hour), "1") },
@@ -47,7 +45,7 @@ func entry(arrived string, polled time.Time, heard string) string {
 	return fmt.Sprintf("%s\n%d\n%s\n4\n3600000\nlink\nhttp://a:1\nid %s", arrived, polled.UnixMicro(), heard, arrived)
 }
 
-// TestShortcutChangesNothing releases with and without it, under each pair of twists.
+// TestShortcutChangesNothing releases briefly and in full, under each pair of twists.
 func TestShortcutChangesNothing(t *testing.T) {
 	t.Parallel()
 	rdb, ctx := testenv.StartRedis(t).Client(), t.Context()
@@ -58,7 +56,7 @@ func TestShortcutChangesNothing(t *testing.T) {
 	hear(t, sub)
 	versions := regexp.MustCompile(`A\.9\.[\w.]+`)
 
-	release := func(script *redis.Script, first, second func(*scene)) string {
+	release := func(brief bool, first, second func(*scene)) string {
 		s := scene{
 			key: "a", expiry: 10 * time.Minute, entry: entry(arrivedB, time.Now(), "1"), line: []redis.Z{{Member: arrivedB + "B"}, {Member: arrivedC + "C"}},
 			record: map[string]string{"format": "1", "state": "held", "version": "v", "server": server, "token": "7",
@@ -81,7 +79,13 @@ func TestShortcutChangesNothing(t *testing.T) {
 			return p.HSet(ctx, "entries", "B", s.entry, "C", entry(arrivedC, now, "1"), "GONE", entry(arrivedB, now, "1"), "DEAF", entry(arrivedB, now, "0")).Err()
 		})
 		testenv.Must(t, err)
-		reply, err := script.Run(ctx, rdb, keys, s.reign, false, "", "ch", "release", "A", "a", "", 5000, 0, 9, true, false, 7, 5000, "7", 100, s.heir).Result()
+		args, reply := []any{"release", "ch", "A", 9, "7", 100, "", "", false, "", "a", "", 5000, 0, true, false, 7, 5000}, any("more")
+		if brief {
+			reply, err = electionScript.Run(ctx, rdb, keys, args[:6]...).Result()
+		}
+		if reply == "more" {
+			reply, err = electionScript.Run(ctx, rdb, keys, args...).Result()
+		}
 		left := rdb.HGetAll(ctx, "entries").Val()
 		for nonce := range left {
 			left[nonce] = "" // it holds the time
@@ -93,7 +97,7 @@ func TestShortcutChangesNothing(t *testing.T) {
 	taken := 0
 	for one, first := range twists {
 		for other, second := range twists {
-			want, got := release(redis.NewScript(electionSource), first, second), release(electionScript, first, second)
+			want, got := release(false, first, second), release(true, first, second)
 			if versions.ReplaceAllString(got, "V") != versions.ReplaceAllString(want, "V") {
 				t.Errorf("with %s and %s:\n%s\nwant\n%s", one, other, got, want)
 			}
