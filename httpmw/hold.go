@@ -34,8 +34,8 @@ type hold struct {
 	backoff time.Duration
 }
 
-func (g *Guard) newHold(r *http.Request, in *room) *hold {
-	return &hold{guard: g, ctx: r.Context(), began: time.Now(), room: in}
+func (g *Guard) newHold(r *http.Request, in *room) hold {
+	return hold{guard: g, ctx: r.Context(), began: time.Now(), room: in}
 }
 
 func (h *hold) limit() time.Duration {

@@ -13,6 +13,9 @@ import (
 const (
 	maxIdle    = 1024 // connections to the leader
 	sweepEvery = time.Minute
+	// A wire that has been idle for less than justUsed is not checked for stray bytes.
+	// A busy http.Transport is as slow to see them.
+	justUsed = time.Millisecond
 )
 
 // A pool keeps idle wires, the one used last on top.
@@ -29,7 +32,7 @@ type pool struct {
 func (p *pool) take(address string) *wire {
 	for {
 		w := p.pop()
-		if w == nil || w.address == address && isSilent(w.raw) {
+		if w == nil || w.address == address && (time.Since(w.idleSince) < justUsed || isSilent(w.raw)) {
 			return w
 		}
 		w.close() // the leader has changed, has hung up, or has sent what nobody asked for
@@ -46,6 +49,7 @@ func (p *pool) pop() (w *wire) {
 }
 
 func (p *pool) put(w *wire) {
+	w.idleSince = time.Now()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.idle) == maxIdle || w.age != p.age {
@@ -82,7 +86,7 @@ func (p *pool) connect(ctx context.Context, address string) (*wire, error) {
 	}
 	w := &wire{conn: conn, address: address, pool: p, age: age}
 	w.raw, _ = conn.SyscallConn() // it fails only for a nil connection
-	w.limit.R = w
+	w.limit.R, w.flusher = w, w.flushThenWait
 	w.in, w.out = bufio.NewReader(&w.limit), bufio.NewWriter(w)
 	return w, nil
 }

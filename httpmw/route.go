@@ -26,7 +26,7 @@ type trip struct {
 	body    *readAhead
 	origin  origin
 	trailer http.Header // the names that the client announced
-	hold    *hold
+	hold    hold
 	failure error // why the last try did not reach the leader
 }
 

@@ -23,9 +23,12 @@ type wire struct {
 	in      *bufio.Reader
 	limit   io.LimitedReader // under in
 	out     *bufio.Writer
-	address string
-	pool    *pool
-	age     int // of the pool, when the wire was dialled
+	flusher func(uintptr) bool // flushThenWait, allocated once
+
+	pool      *pool
+	age       int // of the pool, when the wire was dialled
+	address   string
+	idleSince time.Time
 
 	user    *attempt
 	unwatch func() bool // nil until the user's context can close the wire
@@ -78,24 +81,21 @@ func (w *wire) Write(p []byte) (int, error) {
 
 // send flushes out, with p at its end. It leaves errors for the next read, since a
 // leader may answer and close without reading on.
+//
+// A read straight after the write would find nothing, and waste a system call. So
+// while the deadline bounds the wait, send returns only when there is a reply.
 func (w *wire) send(p []byte) {
-	sent := false
-	flush := func() {
-		_, _ = w.out.Write(p)
-		_, sent = w.out.Flush(), true
+	_, _ = w.out.Write(p)
+	if w.unwatch == nil && w.out.Buffered() > 0 {
+		_ = w.raw.Read(w.flusher)
 	}
-	// A read straight after the write would find nothing, and waste a system call.
-	// So wait until there is something, but only while the deadline bounds that wait.
-	_ = w.raw.Read(func(uintptr) (done bool) {
-		if sent {
-			return true
-		}
-		flush()
-		return w.unwatch != nil
-	})
-	if !sent {
-		flush()
-	}
+	_ = w.out.Flush()
+}
+
+// flushThenWait is called until it returns true, each further time for a readable
+// connection. Flushing from here ensures that the reply's arrival is not missed.
+func (w *wire) flushThenWait(uintptr) bool {
+	return w.out.Buffered() == 0 || w.out.Flush() != nil || w.unwatch != nil
 }
 
 // A wireBody ends the loan at its end, or when it is closed before that.

@@ -155,6 +155,7 @@ func TestNoClientGetsWhatFollowedAnothersResponse(t *testing.T) {
 	c.want(c.get(b.url+"/surplus"), 200, "/surplus")
 	for _, status := range []string{"200 OK", "408 Request Timeout", "503 Service Unavailable"} {
 		c.want(c.get(b.url+"/idle"), 200, "/idle")
+		time.Sleep(5 * time.Millisecond) // a connection that was used just now is not looked at
 		fmt.Fprint(<-idle, rawResponse(status, "stray"))
 		c.want(c.post(b.url+"/next", "x"), 200, "/next")
 	}
