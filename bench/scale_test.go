@@ -80,19 +80,20 @@ func BenchmarkCandidates(b *testing.B) {
 			for i := range rounds {
 				changes, next := line[(i+1)%n].Watch(b.Context()), line[(i+1)%n]
 				time.Sleep(2 * idle)
-				began := time.Now()
-				testenv.Must(b, line[i%n].Resign(ctx))
+				began, resigned := time.Now(), make(chan error)
+				go func() { resigned <- line[i%n].Resign(ctx) }()
 				for !next.IsLeader() {
 					<-changes
 				}
 				took += time.Since(began)
+				testenv.Must(b, <-resigned)
 			}
 			var scripts, commands int
 			stats := regexp.MustCompile(`cmdstat_(.*):calls=(\d+)`).FindAllStringSubmatch(must(rdb.Info(ctx, "commandstats").Result()), -1)
 			for _, stat := range stats {
 				if calls := must(strconv.Atoi(stat[2])); strings.HasPrefix(stat[1], "eval") {
 					scripts += calls
-				} else if stat[1] != "ping" { // the subscriptions' keep-alive
+				} else if stat[1] != "ping" { // mostly the subscriptions' keep-alive
 					commands += calls
 				}
 			}
