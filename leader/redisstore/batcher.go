@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -29,7 +28,7 @@ type batcher struct {
 
 	mu      sync.Mutex
 	queue   []*job
-	flying  map[*job][]*job // the batches that have left the queue, by their first job
+	flying  [][]*job // the batches that have left the queue
 	running int
 	lastErr error // why the last pipeline failed, if it did
 }
@@ -89,7 +88,7 @@ func (j *job) finish(reply *redis.Cmd) {
 // abandon fails all jobs of a closed store, since a pipeline cannot be interrupted.
 func (b *batcher) abandon() {
 	b.mu.Lock()
-	jobs := slices.Concat(append(slices.Collect(maps.Values(b.flying)), b.queue)...)
+	jobs := append(slices.Concat(b.flying...), b.queue...)
 	b.queue = nil
 	b.mu.Unlock()
 	for _, j := range jobs {
@@ -133,7 +132,7 @@ func (b *batcher) work() {
 		}
 		b.mu.Lock()
 		b.lastErr = err
-		delete(b.flying, batch[0])
+		b.flying = slices.DeleteFunc(b.flying, func(other []*job) bool { return other[0] == batch[0] })
 		b.mu.Unlock()
 	}
 }
@@ -151,22 +150,29 @@ func (b *batcher) take() (batch []*job) {
 	if len(batch) == 0 {
 		b.running--
 	} else {
-		b.flying[batch[0]] = batch
+		b.flying = append(b.flying, batch)
 	}
 	return batch
 }
 
 type evalFunc func(*redis.Script, context.Context, redis.Scripter, []string, ...any) *redis.Cmd
 
-func (b *batcher) send(batch []*job, ping bool, eval evalFunc) error {
-	// Retries end when no caller waits any more, but not before a dial can say why it fails.
+// contextFor ends retries when no caller waits any more, but not before a dial can
+// say why it fails.
+func (b *batcher) contextFor(batch []*job) (context.Context, context.CancelFunc) {
 	deadline := time.Now().Add(time.Second)
 	for _, j := range batch {
 		if d, ok := j.ctx.Deadline(); ok && d.After(deadline) {
-			deadline = d
+			if deadline = d; len(batch) == 1 {
+				return j.ctx, func() {}
+			}
 		}
 	}
-	ctx, cancel := context.WithDeadline(b.tasks.ctx, deadline)
+	return context.WithDeadline(b.tasks.ctx, deadline)
+}
+
+func (b *batcher) send(batch []*job, ping bool, eval evalFunc) error {
+	ctx, cancel := b.contextFor(batch)
 	defer cancel()
 	pipe := b.rdb.Pipeline()
 	if ping {

@@ -18,7 +18,7 @@ type server struct {
 }
 
 func (s *Store) newServer(rdb redis.UniversalClient) *server {
-	b := &batcher{rdb: rdb, tasks: s.tasks, wake: make(chan struct{}), flying: map[*job][]*job{}}
+	b := &batcher{rdb: rdb, tasks: s.tasks, wake: make(chan struct{})}
 	srv := &server{
 		rdb: rdb, batcher: b,
 		lookout:    &lookout{batcher: b, tasks: s.tasks, links: map[*session]string{}, watchers: map[string]map[*session]bool{}},

@@ -5,10 +5,11 @@ if not ARGV[7] then
   local call, key, state, line, entries = redis.call, KEYS[1], KEYS[2], KEYS[3], KEYS[4]
   local channel, caller, request, expected, token = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
   local info = redis.pcall('INFO', 'replication')
-  local server = type(info) == 'string' and string.match(info, 'role:master.*\nmaster_replid:(%w+)')
   local rec = call('HMGET', state, 'format', 'server', 'nonce', 'token', 'id', 'state')
-  local first = server and rec[1] == '1' and rec[2] == server and rec[3] == caller and rec[4] == expected and
-    rec[6] == 'held' and call('GET', key) == rec[5] and call('PTTL', key) > 0 and call('ZRANGE', line, '0', '0')[1]
+  local server = rec[2]
+  local first = rec[1] == '1' and rec[3] == caller and rec[4] == expected and rec[6] == 'held' and server and type(info) == 'string' and
+    string.find(info, 'role:master', 1, true) and string.find(info, '\nmaster_replid:' .. server .. '\r', 1, true) and
+    call('GET', key) == rec[5] and call('PTTL', key) > 0 and call('ZRANGE', line, '0', '0')[1]
   if first then
     local nonce, time = string.sub(first, 17), call('TIME')
     local audience = channel .. ':' .. nonce

@@ -25,6 +25,7 @@ var twists = map[string]func(*scene){
 	"another token":    func(s *scene) { s.record["token"] = "8" },
 	"another holder":   func(s *scene) { s.record["nonce"] = "Z" },
 	"another server":   func(s *scene) { s.record["server"] = "0000000000000000000000000000000000000000" },
+	"part of a server": func(s *scene) { s.record["server"] = s.record["server"][:len(s.record["server"])/2] },
 	"a later format":   func(s *scene) { s.record["format"] = "2" },
 	"a corrupt state":  func(s *scene) { s.record["state"] = "?" },
 	"no record":        func(s *scene) { clear(s.record) },
