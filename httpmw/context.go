@@ -8,7 +8,7 @@ import (
 
 // A requestContext is context.WithCancelCause put off until somebody waits or
 // cancels: made for every request, it would be most of the guard's cost. It needs
-// no release, since its parent ends with the request.
+// a release only if its parent outlives it.
 type requestContext struct {
 	context.Context
 	once  sync.Once
@@ -30,7 +30,7 @@ func (c *requestContext) cancel(cause error) {
 	c.stop(cause)
 }
 
-// release is for a parent that outlives the context.
+// release ends the context, if it was ever made.
 func (c *requestContext) release() {
 	if c.made.Load() {
 		c.stop(nil)
