@@ -28,10 +28,10 @@ type readAhead struct {
 	pooled *[smallBody + 1]byte
 }
 
-// readBody reads all of a small body, which also lets an HTTP/1 server notice
+// begin reads all of a small body, which also lets an HTTP/1 server notice
 // when the client hangs up, and the first bytes of any other.
-func readBody(r *http.Request) *readAhead {
-	b := &readAhead{ReadCloser: r.Body}
+func (b *readAhead) begin(r *http.Request) {
+	b.ReadCloser = r.Body
 	switch n := r.ContentLength; {
 	case r.Body == nil || r.Body == http.NoBody:
 		b.ReadCloser, b.err = http.NoBody, io.EOF
@@ -51,7 +51,6 @@ func readBody(r *http.Request) *readAhead {
 		case <-time.After(firstByteWait):
 		}
 	}
-	return b
 }
 
 // recycle is for a body that no handler has seen, and that nobody reads any more.
@@ -74,11 +73,14 @@ func (b *readAhead) fill(buf []byte, least int) {
 
 // begun reports whether a Read would return at once.
 func (b *readAhead) begun() bool {
+	if b.ready == nil {
+		return true
+	}
 	select {
 	case <-b.ready:
 		return true
 	default:
-		return b.ready == nil
+		return false
 	}
 }
 

@@ -18,7 +18,7 @@ var lastChunk = []byte("0\r\n\r\n")
 // fitsWire reports whether the request is one to confirm, is all in memory, and
 // can be written as it stands.
 func (a *attempt) fitsWire() bool {
-	return canPeek && a.wires != nil && strings.HasPrefix(a.to.Address, "http://") && isPlain(a.r) &&
+	return hasWires && a.wires != nil && strings.HasPrefix(a.to.Address, "http://") && isPlain(a.r) &&
 		(a.hop.confirm == byEmpty || a.hop.confirm == byBody && a.source.whole() && a.length > 0 && len(a.trailer) == 0)
 }
 
@@ -62,9 +62,10 @@ func (a *attempt) overWire() (*http.Response, error) {
 
 func (a *attempt) exchange(w *wire) (*http.Response, error) {
 	w.lendTo(a)
+	head := w.head
 	write := func(parts ...string) {
 		for _, s := range parts {
-			_, _ = w.out.WriteString(s) // the read will fail too
+			head = append(head, s...)
 		}
 	}
 	write(a.r.Method, " ", target(a.r), " HTTP/1.1\r\nHost: ", a.r.Host, "\r\n")
@@ -76,7 +77,7 @@ func (a *attempt) exchange(w *wire) (*http.Response, error) {
 	} else {
 		write("Content-Length: ", strconv.Itoa(len(body)), "\r\n\r\n")
 	}
-	w.send(nil)
+	w.out = head
 
 	w.limit.N = maxResponseHead
 	for sent := false; ; {
@@ -86,12 +87,14 @@ func (a *attempt) exchange(w *wire) (*http.Response, error) {
 			return nil, err
 		case res == nil || res.StatusCode == http.StatusContinue:
 			if !sent && a.decide(a.ctx.Err() == nil) {
-				w.send(body)
-				sent = true
+				if w.out, sent = body, true; w.in.Buffered() > 0 {
+					w.flush()
+				}
 			}
 		case res.StatusCode >= http.StatusOK || res.StatusCode == http.StatusSwitchingProtocols:
 			w.limit.N = math.MaxInt64
-			res.Body = &wireBody{Reader: res.Body, wire: w, reusable: sent && !res.Close && res.StatusCode >= http.StatusOK}
+			a.reply = wireBody{Reader: res.Body, wire: w, reusable: sent && !res.Close && res.StatusCode >= http.StatusOK}
+			res.Body = &a.reply
 			return res, nil
 		}
 	}

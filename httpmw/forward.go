@@ -3,10 +3,7 @@ package httpmw
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"net/http"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -32,6 +29,7 @@ type attempt struct {
 	hop hop
 	to  leader.Info
 	payload
+	reply    wireBody
 	outgoing http.Header // trailers
 	ctx      requestContext
 	patience time.Duration // counted from the start of the hold
@@ -51,12 +49,11 @@ type attempt struct {
 }
 
 func (t *trip) forward(to leader.Info) outcome {
-	p, err := t.load()
-	if err != nil {
+	a := &attempt{trip: t, to: to, ctx: requestContext{Context: t.r.Context()}}
+	if err := a.load(t); err != nil {
 		t.rejectBody(err)
 		return answered
 	}
-	a := &attempt{trip: t, to: to, payload: p, ctx: requestContext{Context: t.r.Context()}}
 	defer a.ctx.release()
 	relayed := false
 	defer a.locked(func() {
@@ -72,7 +69,7 @@ func (t *trip) forward(to leader.Info) outcome {
 	if err == nil {
 		defer res.Body.Close()
 		defer a.ctx.release() // or Close may wait for the rest of the upload
-		why, refused := strings.CutPrefix(res.Header.Get(refusedHeader), a.hop.nonce+" ")
+		why, refused := a.hop.refusal(res.Header)
 		if !refused {
 			a.decide(true)
 			a.relay(res)
@@ -93,7 +90,7 @@ func (t *trip) forward(to leader.Info) outcome {
 	case err != nil && committed:
 		t.beforeReply()
 		writeJSON(t.w, http.StatusBadGateway, leaderFailed)
-	case released && a.source == t.body:
+	case released && a.source == &t.body:
 		// Something in front of the guard asked for the body, and part of it is gone.
 		t.beforeReply()
 		t.r.Body = http.NoBody
@@ -120,7 +117,7 @@ func (t *trip) rejectBody(err error) {
 }
 
 func (a *attempt) roundTrip() (*http.Response, error) {
-	a.hop = hop{token: a.to.Token, nonce: strconv.FormatUint(rand.Uint64(), 16), confirm: a.confirmation(), election: a.election}
+	a.hop = hop{token: a.to.Token, nonce: newNonce(), confirm: a.confirmation(), election: a.election}
 	defer a.locked(func() {
 		if a.returned = true; a.timer != nil {
 			a.timer.Stop()
@@ -168,8 +165,10 @@ func (a *attempt) locked(f func()) {
 // decide releases the body or withholds it, whichever is asked first, and reports
 // whether it is released.
 func (a *attempt) decide(release bool) bool {
-	a.locked(func() { a.decideLocked(release) })
-	return a.isReleased()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.decideLocked(release)
+	return a.released
 }
 
 func (a *attempt) isReleased() bool {

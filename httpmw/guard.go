@@ -35,6 +35,7 @@ type Guard struct {
 	transport http.RoundTripper
 	wires     *pool // nil with the user's transport
 	logger    *slog.Logger
+	limits    sync.Pool // of *readLimit
 
 	// Anybody can claim to come from a later term, so such requests are counted
 	// apart, and cannot crowd out those that wait for a leader.

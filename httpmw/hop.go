@@ -1,15 +1,12 @@
 package httpmw
 
 import (
-	"context"
-	"io"
+	"encoding/binary"
+	"encoding/hex"
+	"math/rand/v2"
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
-	"time"
-
-	"github.com/tenure/tenure/leader"
 )
 
 // The headers between nodes, which docs/http.md describes. Neither grants
@@ -17,9 +14,6 @@ import (
 const (
 	forwardHeader = "Tenure-Forward"
 	refusedHeader = "Tenure-Refused"
-
-	// confirmTimeout keeps a follower that has vanished from holding up a drain.
-	confirmTimeout = 2 * time.Second
 )
 
 // A hop is one attempt to forward a request.
@@ -47,7 +41,27 @@ const (
 )
 
 func (h hop) String() string {
-	return "1 " + strconv.FormatInt(h.token, 10) + " " + h.nonce + " " + string(h.confirm) + " " + h.election
+	b := strconv.AppendInt(append(make([]byte, 0, 128), "1 "...), h.token, 10)
+	for _, field := range [...]string{h.nonce, string(h.confirm), h.election} {
+		b = append(append(b, ' '), field...)
+	}
+	return string(b)
+}
+
+func newNonce() string {
+	var random [8]byte
+	var digits [16]byte
+	binary.NativeEndian.PutUint64(random[:], rand.Uint64())
+	hex.Encode(digits[:], random[:])
+	return string(digits[:])
+}
+
+// refusal reports whether header refuses this hop, and why.
+func (h hop) refusal(header http.Header) (why string, refused bool) {
+	if values := header[refusedHeader]; len(values) > 0 {
+		return strings.CutPrefix(values[0], h.nonce+" ")
+	}
+	return "", false
 }
 
 // parseHop ignores further fields, which later releases may add.
@@ -73,85 +87,4 @@ func takeHop(header http.Header) (hop, bool) {
 	}
 	delete(header, forwardHeader)
 	return parseHop(values[0])
-}
-
-// forwardedKey marks the context of a forwarded request, so that the guard of a
-// second election does not send it round in circles.
-type forwardedKey struct{}
-
-// receive runs or refuses a request that another node has forwarded. It never
-// passes it on: the sender has the body, and is the one to try again.
-func (g *Guard) receive(w http.ResponseWriter, r *http.Request, next http.Handler, h hop) {
-	refuse := func(w http.ResponseWriter, why string) {
-		w.Header().Set(refusedHeader, h.nonce+" "+why)
-		closeAfterReply(w, r)
-		writeJSON(w, http.StatusServiceUnavailable, notLeader)
-	}
-	ctx := context.WithValue(r.Context(), forwardedKey{}, true)
-	confirmed := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if h.await(w, r) && r.Context().Err() == nil {
-			next.ServeHTTP(w, r)
-		} else {
-			refuse(w, refusedForNow)
-		}
-	})
-	if g.lead(ctx, w, r, confirmed) {
-		return
-	}
-	wait := g.newHold(r, &g.early)
-	defer wait.leave()
-	for {
-		s := g.elector.Status()
-		switch {
-		case s.Role == leader.RoleDraining || s.Role == leader.RoleStopped:
-		case s.Role == leader.RoleLeader:
-			if wait.leave(); g.lead(ctx, w, r, confirmed) {
-				return
-			}
-		case s.Leader.Token == h.token && s.Leader != (leader.Info{}):
-			refuse(w, refusedWrongPlace)
-			return
-		// The sender may have heard of this node's term first. One poll will tell.
-		case s.Leader.Token < h.token && time.Since(wait.began) < s.TTL && wait.pause():
-			continue
-		}
-		refuse(w, refusedForNow)
-		return
-	}
-}
-
-// await waits for the confirmation, and makes r the request that the client sent.
-func (h hop) await(w http.ResponseWriter, r *http.Request) bool {
-	delete(r.Header, "Expect")
-	if h.confirm == byNone || r.Body == nil {
-		return true
-	}
-	var expiring sync.WaitGroup
-	expiring.Add(1)
-	timer := time.AfterFunc(confirmTimeout, func() {
-		defer expiring.Done()
-		_ = http.NewResponseController(w).SetReadDeadline(longAgo)
-	})
-	body := &readAhead{ReadCloser: r.Body}
-	size := 1
-	if 0 < r.ContentLength && r.ContentLength < chunk {
-		size += int(r.ContentLength) // a body that is left unread would cost the connection
-	}
-	body.fill(make([]byte, size), size) // the server sends "100 Continue" at the first read
-	if !timer.Stop() {
-		expiring.Wait()
-		return false
-	}
-	if r.Body = body; h.confirm == byEmpty && len(body.head) == 0 {
-		r.Body, r.ContentLength, r.TransferEncoding = http.NoBody, 0, nil
-	}
-	return body.err == nil || body.err == io.EOF //nolint:errorlint // a Reader returns it bare
-}
-
-// closeAfterReply is for a reply to a request whose body is not read to its end.
-// An HTTP/1 server would otherwise read on before it sends the reply.
-func closeAfterReply(w http.ResponseWriter, r *http.Request) {
-	if r.ProtoMajor == 1 {
-		w.Header().Set("Connection", "close")
-	}
 }

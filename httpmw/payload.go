@@ -23,7 +23,7 @@ type origin struct {
 
 func originOf(r *http.Request) (o origin) {
 	// Nothing public tells a chunked body that is used up from one that was empty.
-	if v := reflect.Indirect(reflect.ValueOf(r.Body)); v.Kind() == reflect.Struct {
+	if v := reflect.Indirect(reflect.ValueOf(r.Body)); v.Kind() == reflect.Struct && v.NumField() > 0 {
 		if field, ok := v.Type().FieldByName("sawEOF"); ok && len(field.Index) == 1 {
 			o.own, o.spent = true, !v.Field(field.Index[0]).IsZero()
 		}
@@ -41,21 +41,22 @@ func originOf(r *http.Request) (o origin) {
 // A payload is the body of one attempt.
 type payload struct {
 	source  *readAhead // the trip's own, unless it can be sent again
-	length  int64      // that is yet to be sent; negative if unknown
-	decoded bool       // any Content-Encoding is out of date
+	again   readAhead
+	length  int64 // that is yet to be sent; negative if unknown
+	decoded bool  // any Content-Encoding is out of date
 }
 
 // load finds what to send so that the leader's handler gets the client's body.
-func (t *trip) load() (payload, error) {
+func (p *payload) load(t *trip) error {
 	r, o, whole := t.r, t.origin, t.body.whole()
 	var head []byte
 	if t.body.begun() {
 		if head = t.body.head; !whole && t.body.err != nil {
-			return payload{}, t.body.err
+			return t.body.err
 		}
 	}
 	size, empty := int64(len(head)), whole && len(head) == 0
-	p := payload{source: t.body, length: r.ContentLength}
+	p.source, p.length = &t.body, r.ContentLength
 	// Decompressing middleware leaves r.ContentLength. Gin's drops both headers, and Echo's neither.
 	p.decoded = o.gunzip || 0 <= p.length && p.length < size ||
 		!o.own && size > 0 && head[0] != 0x1f && r.Header.Get("Content-Encoding") == "gzip"
@@ -67,16 +68,16 @@ func (t *trip) load() (payload, error) {
 		p.length = int64(len(head))
 	case empty && r.ContentLength == 0:
 	case o.spent, o.parsed, empty && (p.length > 0 || p.decoded), whole && size < p.length && !resized:
-		return payload{}, errConsumed
+		return errConsumed
 	case whole && p.length >= 0:
 		p.length = size
 	case resized:
 		p.length = -1
 	}
 	if whole {
-		p.source = &readAhead{head: head, err: io.EOF}
+		p.source, p.again = &p.again, readAhead{head: head, err: io.EOF}
 	}
-	return p, nil
+	return nil
 }
 
 // readExact fails if the body is not of the stated length. It keeps back the last

@@ -86,7 +86,7 @@ func (p *pool) connect(ctx context.Context, address string) (*wire, error) {
 	}
 	w := &wire{conn: conn, address: address, pool: p, age: age}
 	w.raw, _ = conn.SyscallConn() // it fails only for a nil connection
-	w.limit.R, w.flusher = w, w.flushThenWait
-	w.in, w.out = bufio.NewReader(&w.limit), bufio.NewWriter(w)
+	w.limit.R, w.step = w, w.sendThenReceive
+	w.in, w.head = bufio.NewReader(&w.limit), make([]byte, 0, chunk)
 	return w, nil
 }

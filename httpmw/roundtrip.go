@@ -82,7 +82,7 @@ func (a *attempt) Read(p []byte) (int, error) {
 	}
 	var n int
 	var err error
-	if a.source == a.body { // it waits for the client
+	if a.source == &a.body { // it waits for the client
 		a.mu.Unlock()
 		n, err = a.readExact(p)
 		a.mu.Lock()

@@ -23,7 +23,7 @@ type trip struct {
 	*Guard
 	w       http.ResponseWriter
 	r       *http.Request
-	body    *readAhead
+	body    readAhead
 	origin  origin
 	trailer http.Header // the names that the client announced
 	hold    hold
@@ -51,10 +51,10 @@ func (g *Guard) route(next http.Handler, send func(*trip, leader.Info) outcome) 
 		t := &trip{Guard: g, w: w, r: r, trailer: r.Trailer.Clone(), hold: g.newHold(r, &g.held)}
 		defer t.hold.leave()
 		t.origin = originOf(r)
-		t.body = readBody(r)
+		t.body.begin(r)
 		if t.body.ReadCloser != http.NoBody {
 			t.r = r.WithContext(r.Context())
-			t.r.Body = t.body
+			t.r.Body = &t.body
 		}
 		if !t.travel(next, send) {
 			t.beforeReply()

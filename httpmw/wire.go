@@ -18,17 +18,22 @@ const unwatched = 10 * time.Millisecond
 // A wire is a TCP connection to the leader that one attempt at a time drives from
 // its own goroutine.
 type wire struct {
-	conn    *net.TCPConn
-	raw     syscall.RawConn
-	in      *bufio.Reader
-	limit   io.LimitedReader // under in
-	out     *bufio.Writer
-	flusher func(uintptr) bool // flushThenWait, allocated once
+	conn  *net.TCPConn
+	raw   syscall.RawConn
+	in    *bufio.Reader
+	limit io.LimitedReader // under in
+	head  []byte           // room for a request's
+	out   []byte           // what the next Read sends first
+
+	step     func(uintptr) bool // sendThenReceive, allocated once
+	into     []byte
+	received int
 
 	pool      *pool
 	age       int // of the pool, when the wire was dialled
 	address   string
 	idleSince time.Time
+	deadline  time.Time
 
 	user    *attempt
 	unwatch func() bool // nil until the user's context can close the wire
@@ -36,7 +41,10 @@ type wire struct {
 
 func (w *wire) lendTo(a *attempt) {
 	w.user, w.unwatch = a, nil
-	_ = w.conn.SetDeadline(time.Now().Add(unwatched)) // if that fails, so does the first write
+	if w.deadline.Sub(w.idleSince) < unwatched/2 {
+		w.deadline = time.Now().Add(unwatched)
+		_ = w.conn.SetDeadline(w.deadline) // if that fails, so does the first write
+	}
 }
 
 // release ends the loan.
@@ -45,7 +53,7 @@ func (w *wire) release(reusable bool) {
 		w.close()
 		return
 	}
-	w.user = nil
+	w.user, w.out = nil, nil
 	w.pool.put(w)
 }
 
@@ -61,7 +69,16 @@ func (w *wire) slow(err error) bool {
 	return w.conn.SetDeadline(time.Time{}) == nil
 }
 
+// Read sends out first. A read straight after that would find nothing, and waste a
+// system call, so while the deadline bounds the wait it is put off until there is a reply.
 func (w *wire) Read(p []byte) (int, error) {
+	if len(w.out) > 0 && w.unwatch == nil {
+		w.into, w.received = p, 0
+		if _ = w.raw.Read(w.step); w.received > 0 {
+			return w.received, nil
+		}
+	}
+	w.flush()
 	n, err := w.conn.Read(p)
 	if w.slow(err) {
 		return w.conn.Read(p)
@@ -69,33 +86,15 @@ func (w *wire) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (w *wire) Write(p []byte) (int, error) {
-	n, err := w.conn.Write(p)
-	if w.slow(err) {
-		var more int
-		more, err = w.conn.Write(p[n:])
-		n += more
+// flush leaves errors for the next read, since a leader may answer and close without
+// reading on.
+func (w *wire) flush() {
+	if len(w.out) > 0 {
+		if n, err := w.conn.Write(w.out); w.slow(err) {
+			_, _ = w.conn.Write(w.out[n:])
+		}
+		w.out = nil
 	}
-	return n, err
-}
-
-// send flushes out, with p at its end. It leaves errors for the next read, since a
-// leader may answer and close without reading on.
-//
-// A read straight after the write would find nothing, and waste a system call. So
-// while the deadline bounds the wait, send returns only when there is a reply.
-func (w *wire) send(p []byte) {
-	_, _ = w.out.Write(p)
-	if w.unwatch == nil && w.out.Buffered() > 0 {
-		_ = w.raw.Read(w.flusher)
-	}
-	_ = w.out.Flush()
-}
-
-// flushThenWait is called until it returns true, each further time for a readable
-// connection. Flushing from here ensures that the reply's arrival is not missed.
-func (w *wire) flushThenWait(uintptr) bool {
-	return w.out.Buffered() == 0 || w.out.Flush() != nil || w.unwatch != nil
 }
 
 // A wireBody ends the loan at its end, or when it is closed before that.

@@ -5,6 +5,8 @@ package httpmw
 import "syscall"
 
 // Without a read that does not block, all requests go through the transport.
-const canPeek = false
+const hasWires = false
+
+func (*wire) sendThenReceive(uintptr) bool { return true }
 
 func isSilent(syscall.RawConn) bool { return false }
