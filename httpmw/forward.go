@@ -49,7 +49,11 @@ type attempt struct {
 }
 
 func (t *trip) forward(to leader.Info) outcome {
-	a := &attempt{trip: t, to: to, ctx: requestContext{Context: t.r.Context()}}
+	a := &t.first
+	if a.trip != nil {
+		a = new(attempt)
+	}
+	a.trip, a.to, a.ctx.Context = t, to, t.r.Context()
 	if err := a.load(t); err != nil {
 		t.rejectBody(err)
 		return answered
@@ -60,6 +64,7 @@ func (t *trip) forward(to leader.Info) outcome {
 		a.decideLocked(false)
 		if a.over = true; relayed {
 			t.body.recycle()
+			t.private = a == &t.first && a.timer == nil // a transport gets no attempt that is unwatched
 		}
 	})
 	res, err := a.roundTrip()

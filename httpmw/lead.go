@@ -28,7 +28,7 @@ func (g *Guard) lead(ctx context.Context, w http.ResponseWriter, r *http.Request
 		if wantsEvents(r) {
 			out.stream() // its handler may wait for an event before it writes anything
 		}
-		serveWith(&out.ctx, next, out, r)
+		out.serve(next, r)
 		lost = !out.wrote && out.ctx.Err() != nil && errors.Is(context.Cause(&out.ctx), leader.ErrLeadershipLost)
 		return nil
 	})
@@ -41,16 +41,16 @@ func (g *Guard) lead(ctx context.Context, w http.ResponseWriter, r *http.Request
 	return err == nil
 }
 
-// serveWith runs next on a copy of r. The server removes the temporary files of
+// serve runs next on a copy of r. The server removes the temporary files of
 // an upload only for the request that it made itself.
-func serveWith(ctx context.Context, next http.Handler, w http.ResponseWriter, r *http.Request) {
-	inner := r.WithContext(ctx)
+func (w *response) serve(next http.Handler, r *http.Request) {
+	w.request = *r.WithContext(&w.ctx)
 	defer func() {
-		if form := inner.MultipartForm; form != nil && form != r.MultipartForm {
+		if form := w.request.MultipartForm; form != nil && form != r.MultipartForm {
 			_ = form.RemoveAll() // as the server does: nobody is left to tell
 		}
 	}()
-	next.ServeHTTP(w, inner)
+	next.ServeHTTP(w, &w.request)
 }
 
 func wantsEvents(r *http.Request) bool {
@@ -69,6 +69,7 @@ func isEventStream(values []string) bool {
 type response struct {
 	http.ResponseWriter
 	ctx      requestContext
+	request  http.Request
 	wrote    bool
 	hijacked chan net.Conn // nil unless it streams
 	watched  chan struct{} // tells watch that the handler has returned

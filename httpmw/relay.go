@@ -40,7 +40,8 @@ func (a *attempt) relay(res *http.Response) {
 		a.tunnel(res)
 		return
 	}
-	streams := res.ContentLength < 0 || len(res.Trailer) > 0 || isEventStream(res.Header["Content-Type"])
+	events := isEventStream(res.Header["Content-Type"])
+	streams := res.ContentLength < 0 || len(res.Trailer) > 0 || events
 	if a.compresses() {
 		// Gin's gzip leaves an error uncompressed, and a flush would mix gzip into it.
 		streams = streams && res.StatusCode < http.StatusBadRequest
@@ -63,9 +64,9 @@ func (a *attempt) relay(res *http.Response) {
 	w.WriteHeader(res.StatusCode)
 
 	control := http.NewResponseController(w)
-	if wantsEvents(a.r) || isEventStream(res.Header["Content-Type"]) {
+	if events || wantsEvents(a.r) {
 		defer a.cutAtStop(func() {
-			_ = control.SetWriteDeadline(longAgo) // for a client that does not read
+			_ = http.NewResponseController(w).SetWriteDeadline(longAgo) // for a client that does not read
 			a.ctx.cancel(nil)
 		})()
 	}

@@ -3,6 +3,7 @@ package httpmw
 import (
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/tenure/tenure/leader"
@@ -28,7 +29,11 @@ type trip struct {
 	trailer http.Header // the names that the client announced
 	hold    hold
 	failure error // why the last try did not reach the leader
+	first   attempt
+	private bool // it is over, and no other goroutine has seen it
 }
+
+var trips = sync.Pool{New: func() any { return new(trip) }}
 
 // An outcome is how one try to send a request to the leader ended.
 type outcome int
@@ -48,9 +53,9 @@ func (g *Guard) route(next http.Handler, send func(*trip, leader.Info) outcome) 
 			g.unavailable(w, r, notLeader)
 			return
 		}
-		t := &trip{Guard: g, w: w, r: r, trailer: r.Trailer.Clone(), hold: g.newHold(r, &g.held)}
-		defer t.hold.leave()
-		t.origin = originOf(r)
+		t := trips.Get().(*trip)
+		defer t.end()
+		t.Guard, t.w, t.r, t.trailer, t.origin, t.hold = g, w, r, r.Trailer.Clone(), originOf(r), g.newHold(r, &g.held)
 		t.body.begin(r)
 		if t.body.ReadCloser != http.NoBody {
 			t.r = r.WithContext(r.Context())
@@ -61,6 +66,13 @@ func (g *Guard) route(next http.Handler, send func(*trip, leader.Info) outcome) 
 			g.unavailable(w, t.r, noLeader)
 		}
 	})
+}
+
+func (t *trip) end() {
+	if t.hold.leave(); t.private {
+		*t = trip{}
+		trips.Put(t)
+	}
 }
 
 // travel tries until the client has a reply, or reports that it has given up.

@@ -132,9 +132,11 @@ func (e *Elector) unwatch(ch chan Status) {
 }
 
 func (e *Elector) currentStatus() Status {
-	now := e.now()
-	if t := e.term; t != nil && t.alive.Err() == nil && !now.before(*t.lease.Load()) {
-		e.advance(now)
+	var now instant // only a term's status depends on it
+	if t := e.term; t != nil {
+		if now = e.now(); t.alive.Err() == nil && !now.before(*t.lease.Load()) {
+			e.advance(now)
+		}
 	}
 	return e.statusAt(now)
 }
