@@ -10,6 +10,7 @@
 package ginmw
 
 import (
+	"crypto/tls"
 	"log/slog"
 	"net/http"
 	"time"
@@ -50,6 +51,9 @@ func WithMaxWait(d time.Duration) Option { return httpmw.WithMaxWait(d) }
 
 // WithMaxWaiting is [httpmw.WithMaxWaiting].
 func WithMaxWaiting(n int) Option { return httpmw.WithMaxWaiting(n) }
+
+// WithTLS is [httpmw.WithTLS].
+func WithTLS(config *tls.Config) Option { return httpmw.WithTLS(config) }
 
 // WithTransport is [httpmw.WithTransport].
 func WithTransport(t http.RoundTripper) Option { return httpmw.WithTransport(t) }

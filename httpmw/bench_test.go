@@ -2,6 +2,7 @@ package httpmw_test
 
 import (
 	"bytes"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
@@ -58,12 +59,18 @@ func tuned() *http.Transport {
 // ReverseProxy, in turns, so that a noisy machine slows both alike.
 func BenchmarkProxy(b *testing.B) {
 	for _, f := range frameworks {
-		b.Run(f.name, func(b *testing.B) { benchmarkProxy(b, f) })
+		b.Run(f.name, func(b *testing.B) { benchmarkProxy(b, f, nil) })
 	}
-	b.Run("WithTransport", func(b *testing.B) { benchmarkProxy(b, frameworks[0], httpmw.WithTransport(tuned())) })
+	b.Run("WithTLS", func(b *testing.B) {
+		config := mutualTLS(b)
+		config.NextProtos = nil
+		benchmarkProxy(b, frameworks[0], config, httpmw.WithTLS(config))
+	})
+	b.Run("WithTransport", func(b *testing.B) { benchmarkProxy(b, frameworks[0], nil, httpmw.WithTransport(tuned())) })
 }
 
-func benchmarkProxy(b *testing.B, f framework, opts ...httpmw.Option) {
+// With a config, both proxies use TLS towards the application.
+func benchmarkProxy(b *testing.B, f framework, config *tls.Config, opts ...httpmw.Option) {
 	const clients, turn = 32, 640
 	payload := make([]byte, 4<<20)
 	app := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -78,19 +85,32 @@ func benchmarkProxy(b *testing.B, f framework, opts ...httpmw.Option) {
 		return s.URL
 	}
 
-	store, back := memstore.New(), httptest.NewUnstartedServer(nil)
-	first := elect(b, store, "a", leader.WithAddress(back.Listener.Addr().String()), leader.WithTTL(time.Minute))
+	listen := func() (*httptest.Server, *url.URL) {
+		s := httptest.NewUnstartedServer(nil)
+		b.Cleanup(s.Close)
+		address := &url.URL{Scheme: "http", Host: s.Listener.Addr().String()}
+		if config != nil {
+			s.Listener, address.Scheme = tls.NewListener(s.Listener, config), "https"
+		}
+		return s, address
+	}
+
+	store := memstore.New()
+	back, address := listen()
+	first := elect(b, store, "a", leader.WithAddress(address.String()))
 	back.Config.Handler = f.build(first, proxy, app, nil)
 	back.Start()
-	b.Cleanup(back.Close)
 	testenv.Eventually(b, "a leader", first.IsLeader)
 	guarded := serve(f.build(elect(b, store, "b"), proxy, app, nil, opts...))
 
-	plain, err := url.Parse(serve(f.build(first, unguarded, app, nil)))
-	testenv.Must(b, err)
+	behind, plain := listen()
+	behind.Config.Handler = f.build(first, unguarded, app, nil)
+	behind.Start()
+	transport := tuned()
+	transport.TLSClientConfig = config
 	reverse := &httputil.ReverseProxy{
 		Rewrite:    func(r *httputil.ProxyRequest) { r.SetURL(plain); r.SetXForwarded() },
-		Transport:  tuned(),
+		Transport:  transport,
 		BufferPool: &bufferPool{sync.Pool{New: func() any { return new([32 << 10]byte) }}},
 	}
 	bare := serve(f.build(first, unguarded, reverse.ServeHTTP, nil))

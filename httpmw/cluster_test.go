@@ -2,6 +2,7 @@ package httpmw_test
 
 import (
 	"context"
+	"crypto/tls"
 	"io"
 	"log"
 	"log/slog"
@@ -111,7 +112,8 @@ type cluster struct {
 
 	*testing.T
 	framework
-	http2  bool // between the nodes as well as from the client
+	http2  bool        // between the nodes as well as from the client
+	tls    *tls.Config // for both ends, between the nodes; nil for HTTP
 	store  *memstore.Store
 	client *http.Client
 	runs   atomic.Int64 // of app
@@ -121,8 +123,8 @@ type cluster struct {
 type node struct {
 	*leader.Elector
 	server   *http.Server
-	addr     string
-	url      string
+	url      string // for clients
+	address  string // for the other nodes
 	arrivals atomic.Int64
 	active   atomic.Int64
 }
@@ -136,25 +138,44 @@ type protocol string
 
 const (
 	http1             protocol = "HTTP1"
+	http1TLS          protocol = "HTTP1-WithTLS"
 	http1OwnTransport protocol = "HTTP1-WithTransport"
 	http2OwnTransport protocol = "HTTP2-WithTransport"
 )
 
 func newCluster(t *testing.T, f framework, p protocol) *cluster {
 	c := &cluster{T: t, framework: f, http2: p == http2OwnTransport, store: memstore.New(), mode: proxy, app: echo}
+	if p == http1TLS {
+		c.tls = mutualTLS(t)
+	}
 	c.client = &http.Client{
 		Transport:     c.transport(),
 		Timeout:       testenv.Patience,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	if p != http1 {
+	if p == http1TLS {
+		c.options = append(c.options, httpmw.WithTLS(c.tls))
+	} else if p != http1 {
 		c.options = append(c.options, httpmw.WithTransport(c.transport()))
 	}
 	return c
 }
 
+// mutualTLS returns a configuration for both ends of a connection, which offers HTTP/2
+// as a server's does.
+func mutualTLS(tb testing.TB) *tls.Config {
+	certFile, keyFile, config := testenv.Certificate(tb)
+	cert, err := tls.LoadX509KeyPair(certFile, keyFile)
+	testenv.Must(tb, err)
+	config.Certificates, config.ClientAuth, config.NextProtos = []tls.Certificate{cert}, tls.RequireAnyClientCert, []string{"h2", "http/1.1"}
+	return config
+}
+
 func (c *cluster) transport() *http.Transport {
 	t := &http.Transport{Protocols: new(http.Protocols), DisableCompression: true}
+	if t.TLSClientConfig = c.tls.Clone(); c.tls != nil {
+		t.TLSClientConfig.NextProtos = nil
+	}
 	t.Protocols.SetHTTP1(!c.http2)
 	t.Protocols.SetUnencryptedHTTP2(c.http2)
 	c.Cleanup(t.CloseIdleConnections)
@@ -174,6 +195,15 @@ func (c *cluster) listen() net.Listener {
 	testenv.Must(c, err)
 	testenv.CloseLater(c, l)
 	return l
+}
+
+// listenForNodes returns a listener for the cluster's protocol, and its address.
+func (c *cluster) listenForNodes() (net.Listener, string) {
+	l := c.listen()
+	if c.tls == nil {
+		return l, "http://" + l.Addr().String()
+	}
+	return tls.NewListener(l, c.tls), "https://" + l.Addr().String()
 }
 
 func (c *cluster) serve(l net.Listener, h http.Handler) *http.Server {
@@ -202,8 +232,12 @@ func (c *cluster) add(id string, opts ...leader.Option) *node {
 
 func (c *cluster) start(id string, opts ...leader.Option) *node {
 	l, app := c.listen(), c.app
-	n := &node{addr: l.Addr().String(), url: "http://" + l.Addr().String()}
-	n.Elector = elect(c, c.store, id, append(append([]leader.Option{leader.WithAddress(n.addr)}, c.election...), opts...)...)
+	n := &node{url: "http://" + l.Addr().String()}
+	var secure net.Listener
+	if n.address = n.url; c.tls != nil {
+		secure, n.address = c.listenForNodes()
+	}
+	n.Elector = elect(c, c.store, id, append(append([]leader.Option{leader.WithAddress(n.address)}, c.election...), opts...)...)
 	h := c.build(n.Elector, c.mode, func(w http.ResponseWriter, r *http.Request) {
 		c.runs.Add(1)
 		app(w, r)
@@ -217,6 +251,9 @@ func (c *cluster) start(id string, opts ...leader.Option) *node {
 		defer n.active.Add(-1)
 		h.ServeHTTP(w, r)
 	}))
+	if secure != nil {
+		go func() { _ = n.server.Serve(secure) }()
+	}
 	return n
 }
 

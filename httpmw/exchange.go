@@ -18,7 +18,7 @@ var lastChunk = []byte("0\r\n\r\n")
 // fitsWire reports whether the request is one to confirm, is all in memory, and
 // can be written as it stands.
 func (a *attempt) fitsWire() bool {
-	return hasWires && a.wires != nil && strings.HasPrefix(a.to.Address, "http://") && isPlain(a.r) &&
+	return hasWires && a.wires != nil && isPlain(a.r) &&
 		(a.hop.confirm == byEmpty || a.hop.confirm == byBody && a.source.whole() && a.length > 0 && len(a.trailer) == 0)
 }
 
@@ -77,7 +77,7 @@ func (a *attempt) exchange(w *wire) (*http.Response, error) {
 	} else {
 		write("Content-Length: ", strconv.Itoa(len(body)), "\r\n\r\n")
 	}
-	w.out = head
+	w.send(head)
 
 	w.limit.N = maxResponseHead
 	for sent := false; ; {
@@ -87,11 +87,11 @@ func (a *attempt) exchange(w *wire) (*http.Response, error) {
 			return nil, err
 		case res == nil || res.StatusCode == http.StatusContinue:
 			if !sent && a.decide(a.ctx.Err() == nil) {
-				if w.out, sent = body, true; w.in.Buffered() > 0 {
-					w.flush()
-				}
+				w.send(body)
+				sent = true
 			}
 		case res.StatusCode >= http.StatusOK || res.StatusCode == http.StatusSwitchingProtocols:
+			w.flush() // if the response came with the go-ahead
 			w.limit.N = math.MaxInt64
 			a.reply = wireBody{Reader: res.Body, wire: w, reusable: sent && !res.Close && res.StatusCode >= http.StatusOK}
 			res.Body = &a.reply

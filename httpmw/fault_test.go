@@ -150,11 +150,12 @@ func frozenLeaderIsLeft(c *cluster) {
 
 func vanishedFollowerRunsNothing(c *cluster) {
 	a := c.add("a")
+	c.wantEcho(c.post(a.url, "x", "Tenure-Forward", "1 1 abc body"), a, "x") // its timer is used again
 	body, never := io.Pipe()
 	defer never.Close()
 	c.want(c.do(c.request(http.MethodPost, a.url, body, "Tenure-Forward", "1 1 abc body")), 503, "not_leader")
 	testenv.Must(c, a.Resign(c.Context()))
-	c.wantRuns(0)
+	c.wantRuns(1)
 }
 
 // The wait is two minutes here, which is longer than the client's timeout.

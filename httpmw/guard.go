@@ -13,6 +13,7 @@ package httpmw
 
 import (
 	"cmp"
+	"crypto/tls"
 	"io"
 	"log/slog"
 	"net/http"
@@ -32,6 +33,7 @@ type Guard struct {
 	exempt    []func(*http.Request) bool
 	reply     http.Handler
 	maxWait   time.Duration // negative for the default
+	tls       *tls.Config
 	transport http.RoundTripper
 	wires     *pool // nil with the user's transport
 	logger    *slog.Logger
@@ -57,7 +59,7 @@ func New(e *leader.Elector, opts ...Option) *Guard {
 	}
 	g.logger = cmp.Or(g.logger, slog.Default())
 	if g.transport == nil {
-		g.transport, g.wires = newTransport(e)
+		g.transport, g.wires = newTransport(e, g.tls)
 	}
 	if e == nil {
 		g.logger.Error("httpmw: the elector is nil, so no request is served: pass one from leader.New")

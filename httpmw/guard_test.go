@@ -22,17 +22,22 @@ import (
 	"github.com/tenure/tenure/leader"
 )
 
-// TestBehaviour runs one table against both packages, on both protocols.
+// TestBehaviour runs one table against both packages, on each protocol.
 func TestBehaviour(t *testing.T) {
+	all := slices.Concat(guardBehaviours, routeBehaviours, faultBehaviours, streamBehaviours, middlewareBehaviours)
+	runBehaviours(t, all, frameworks, http1, http1TLS, http1OwnTransport, http2OwnTransport)
+}
+
+func runBehaviours(t *testing.T, behaviours []func(*cluster), frameworks []framework, protocols ...protocol) {
 	t.Parallel()
-	for _, behaviour := range slices.Concat(guardBehaviours, routeBehaviours, faultBehaviours, streamBehaviours, middlewareBehaviours) {
+	for _, behaviour := range behaviours {
 		name := runtime.FuncForPC(reflect.ValueOf(behaviour).Pointer()).Name()
 		t.Run(name[strings.LastIndex(name, ".")+1:], func(t *testing.T) {
 			t.Parallel()
 			// The variants mostly wait, so they run at once whatever -parallel says.
 			var variants sync.WaitGroup
 			for _, f := range frameworks {
-				for _, p := range []protocol{http1, http1OwnTransport, http2OwnTransport} {
+				for _, p := range protocols {
 					variants.Go(func() {
 						t.Run(fmt.Sprint(f.name, "/", p), func(t *testing.T) { behaviour(newCluster(t, f, p)) })
 					})
@@ -100,7 +105,7 @@ func probesTellRolesApart(c *cluster) {
 	c.want(c.get(b.url+"/leader"), 503, "false")
 	c.want(c.get(b.url+"/health"), 200, "true")
 	c.want(c.get(b.url+"/status"), 200, fmt.Sprintf(
-		`{"election":"web","id":"b","role":"follower","leader":{"id":"a","address":%q,"token":%d},"reason":"new_leader"}`, a.url, a.token()))
+		`{"election":"web","id":"b","role":"follower","leader":{"id":"a","address":%q,"token":%d},"reason":"new_leader"}`, a.address, a.token()))
 	testenv.Must(c, b.Stop(c.Context()))
 	c.want(c.get(b.url+"/health"), 503, "false")
 	c.drain(a)

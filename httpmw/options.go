@@ -1,6 +1,7 @@
 package httpmw
 
 import (
+	"crypto/tls"
 	"log/slog"
 	"net/http"
 	"time"
@@ -44,8 +45,15 @@ func WithMaxWaiting(n int) Option {
 	return func(g *Guard) { g.held.limit, g.early.limit = int64(n), int64(n) }
 }
 
-// WithTransport sets how Proxy reaches the leader, as for a private certificate
-// authority or client certificates. Give an [http.Transport] an
+// WithTLS sets how Proxy connects to a leader whose address is https, as for a
+// private certificate authority or client certificates. The default, also for nil,
+// trusts the system's roots. It has no effect beside [WithTransport].
+func WithTLS(config *tls.Config) Option {
+	return func(g *Guard) { g.tls = config }
+}
+
+// WithTransport sends all that Proxy forwards through t, as for HTTP/2 or tracing.
+// Small requests are quicker without it. Give an [http.Transport] an
 // ExpectContinueTimeout of a minute, DisableCompression, and a
 // MaxIdleConnsPerHost that fits the load. The default, also for nil, has those
 // and ignores HTTP_PROXY.

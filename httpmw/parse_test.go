@@ -24,6 +24,18 @@ func TestHopFormat(t *testing.T) {
 	}
 }
 
+func TestOnlyItsOwnNonceRefusesAHop(t *testing.T) {
+	h, other := hop{nonce: newNonce(), confirm: byBody}, newNonce()
+	if got, ok := parseHop(h.String()); !ok || got != h {
+		t.Errorf("%v came back as %v", h, got)
+	}
+	for value, want := range map[string]bool{h.nonce + " wait": true, other + " wait": false, h.nonce + "0 wait": false, "": false} {
+		if _, got := h.refusal(http.Header{refusedHeader: {value}}); got != want {
+			t.Errorf("%q refuses %q: got %v", value, h.nonce, got)
+		}
+	}
+}
+
 func FuzzParseHop(f *testing.F) {
 	for _, seed := range []string{"1 5 abc body", "1 0 0 none x", "1 9223372036854775807 f empty", "1 1 a\r\nb body", ""} {
 		f.Add(seed)

@@ -1,9 +1,9 @@
 package httpmw
 
 import (
-	"bufio"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"net"
 	"net/url"
 	"sync"
@@ -21,6 +21,7 @@ const (
 // A pool keeps idle wires, the one used last on top.
 type pool struct {
 	dial func(ctx context.Context, hostPort string) (*net.TCPConn, error)
+	tls  *tls.Config
 
 	mu    sync.Mutex
 	idle  []*wire
@@ -80,13 +81,17 @@ func (p *pool) connect(ctx context.Context, address string) (*wire, error) {
 	age := p.age
 	p.mu.Unlock()
 	u, _ := url.Parse(address) // the elector has checked it
-	conn, err := p.dial(ctx, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "80")))
+	var config *tls.Config
+	port := "80"
+	if u.Scheme == "https" {
+		config, port = p.tls.Clone(), "443"
+		config.ServerName = cmp.Or(config.ServerName, u.Hostname())
+	}
+	conn, err := p.dial(ctx, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port)))
 	if err != nil {
 		return nil, err
 	}
-	w := &wire{conn: conn, address: address, pool: p, age: age}
-	w.raw, _ = conn.SyscallConn() // it fails only for a nil connection
-	w.limit.R, w.step = w, w.sendThenReceive
-	w.in, w.head = bufio.NewReader(&w.limit), make([]byte, 0, chunk)
+	w := newWire(conn, config)
+	w.address, w.pool, w.age = address, p, age
 	return w, nil
 }

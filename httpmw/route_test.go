@@ -54,10 +54,10 @@ func redirectKeepsTarget(c *cluster) {
 	for _, target := range targets {
 		got := c.getTarget(b, target)
 		c.want(got, 307, "")
-		equal(c, "Location", got.header.Get("Location"), a.url+target)
+		equal(c, "Location", got.header.Get("Location"), a.address+target)
 		u, err := url.Parse(got.header.Get("Location"))
 		testenv.Must(c, err)
-		equal(c, "host", u.Host, a.addr)
+		equal(c, "host", u.Scheme+"://"+u.Host, a.address)
 	}
 	c.wantRuns(0)
 	c.client.CheckRedirect = nil

@@ -12,6 +12,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/tenure/tenure/httpmw"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 )
@@ -99,7 +100,7 @@ func webSocketFlowsAndEndsAtStepDown(c *cluster) {
 			}
 		}
 	}
-	c.options = nil // a transport that is held to HTTP/2 cannot upgrade
+	c.options = append(c.options, httpmw.WithTransport(nil)) // a transport that is held to HTTP/2 cannot upgrade
 	a, b := c.pair()
 	var conns []*websocket.Conn
 	for _, url := range []string{a.url, b.url, b.url + "/deaf"} {
@@ -159,7 +160,8 @@ func stopEndsRelayedStreams(c *cluster) {
 		}
 		<-r.Context().Done()
 	}
-	c.options, c.client.Timeout = nil, 0 // only Stop may end them
+	c.options = append(c.options, httpmw.WithTransport(nil))
+	c.client.Timeout = 0 // only Stop may end them
 	a, b := c.pair()
 	conn, _, err := websocket.Dial(c.Context(), b.url+"/socket", nil) //nolint:bodyclose // Dial has closed it
 	testenv.Must(c, err)

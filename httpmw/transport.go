@@ -1,7 +1,9 @@
 package httpmw
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
@@ -14,8 +16,11 @@ import (
 
 // newTransport returns a transport and a pool whose idle connections end with the
 // term. One that was dialled and never used would keep the old leader's Shutdown waiting.
-func newTransport(e *leader.Elector) (*http.Transport, *pool) {
+func newTransport(e *leader.Elector, config *tls.Config) (*http.Transport, *pool) {
+	config = cmp.Or(config.Clone(), new(tls.Config))
+	config.NextProtos = nil // one that a server shares offers HTTP/2
 	t := &http.Transport{
+		TLSClientConfig:       config.Clone(),
 		TLSHandshakeTimeout:   5 * time.Second,
 		ExpectContinueTimeout: time.Minute,
 		MaxIdleConnsPerHost:   maxIdle,
@@ -24,7 +29,7 @@ func newTransport(e *leader.Elector) (*http.Transport, *pool) {
 	}
 	dialer := net.Dialer{Timeout: 5 * time.Second}
 	var watching atomic.Bool
-	wires := new(pool)
+	wires := &pool{tls: config}
 	wires.dial = func(ctx context.Context, hostPort string) (*net.TCPConn, error) {
 		if term, ok := e.Leader(); ok && !watching.Swap(true) {
 			go func() {

@@ -3,6 +3,7 @@ package httpmw
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -15,15 +16,18 @@ import (
 // are over by then, and need neither a context nor a timer.
 const unwatched = 10 * time.Millisecond
 
-// A wire is a TCP connection to the leader that one attempt at a time drives from
-// its own goroutine.
+// A wire is a connection to the leader that one attempt at a time drives from its
+// own goroutine.
 type wire struct {
-	conn  *net.TCPConn
+	net.Conn
 	raw   syscall.RawConn
-	in    *bufio.Reader
-	limit io.LimitedReader // under in
-	head  []byte           // room for a request's
-	out   []byte           // what the next Read sends first
+	tls   *tls.Conn        // over the wire; nil for an http address
+	limit io.LimitedReader // over either
+	in    *bufio.Reader    // over limit
+
+	out    []byte // what the next Read sends first
+	head   []byte // room for a request's
+	record []byte // room for one of TLS
 
 	step     func(uintptr) bool // sendThenReceive, allocated once
 	into     []byte
@@ -33,31 +37,48 @@ type wire struct {
 	age       int // of the pool, when the wire was dialled
 	address   string
 	idleSince time.Time
-	deadline  time.Time
 
-	user    *attempt
-	unwatch func() bool // nil until the user's context can close the wire
+	user     *attempt
+	deadline time.Time
+	unwatch  func() bool // nil until the user's context can close the wire
+}
+
+// newWire uses TLS if there is a config. The first request makes the handshake.
+func newWire(conn *net.TCPConn, config *tls.Config) *wire {
+	w := &wire{Conn: conn, head: make([]byte, 0, chunk)}
+	w.raw, _ = conn.SyscallConn() // it fails only for a nil connection
+	w.step, w.limit.R, w.in = w.sendThenReceive, w, bufio.NewReader(&w.limit)
+	if config != nil {
+		w.tls = tls.Client(w, config)
+		w.limit.R = w.tls
+	}
+	return w
 }
 
 func (w *wire) lendTo(a *attempt) {
-	w.user, w.unwatch = a, nil
-	if w.deadline.Sub(w.idleSince) < unwatched/2 {
+	if w.user, w.unwatch = a, nil; time.Until(w.deadline) < unwatched/2 {
 		w.deadline = time.Now().Add(unwatched)
-		_ = w.conn.SetDeadline(w.deadline) // if that fails, so does the first write
+		_ = w.SetDeadline(w.deadline) // if that fails, so does the first write
 	}
 }
 
 // release ends the loan.
 func (w *wire) release(reusable bool) {
-	if w.unwatch != nil && !w.unwatch() || !reusable || w.in.Buffered() > 0 {
-		w.close()
-		return
-	}
 	w.user, w.out = nil, nil
-	w.pool.put(w)
+	if (w.unwatch == nil || w.unwatch()) && reusable && !w.hasSurplus() {
+		w.pool.put(w)
+	} else {
+		w.close()
+	}
 }
 
-func (w *wire) close() { _ = w.conn.Close() } // nothing is left to send
+// hasSurplus reports whether more than the response has been read, also by TLS.
+func (w *wire) hasSurplus() bool {
+	_, err := w.in.Peek(1)
+	return err != os.ErrDeadlineExceeded //nolint:errorlint // Read returns it bare
+}
+
+func (w *wire) close() { _ = w.Close() } // nothing is left to send
 
 // slow reports whether err only says that the user is taking long, and from then on
 // has it watched.
@@ -66,12 +87,32 @@ func (w *wire) slow(err error) bool {
 		return false
 	}
 	w.unwatch = context.AfterFunc(w.user.watch(), w.close)
-	return w.conn.SetDeadline(time.Time{}) == nil
+	return w.SetDeadline(time.Time{}) == nil
+}
+
+// send has p sent by the next Read or flush.
+func (w *wire) send(p []byte) {
+	if w.tls == nil {
+		w.out = p
+	} else {
+		_, _ = w.tls.Write(p) // a failed handshake fails the next read too
+	}
+}
+
+// Write is send for a record of TLS.
+func (w *wire) Write(p []byte) (int, error) {
+	w.flush()
+	w.record = append(w.record[:0], p...)
+	w.out = w.record
+	return len(p), nil
 }
 
 // Read sends out first. A read straight after that would find nothing, and waste a
 // system call, so while the deadline bounds the wait it is put off until there is a reply.
 func (w *wire) Read(p []byte) (int, error) {
+	if w.user == nil {
+		return 0, os.ErrDeadlineExceeded // from which TLS recovers
+	}
 	if len(w.out) > 0 && w.unwatch == nil {
 		w.into, w.received = p, 0
 		if _ = w.raw.Read(w.step); w.received > 0 {
@@ -79,9 +120,9 @@ func (w *wire) Read(p []byte) (int, error) {
 		}
 	}
 	w.flush()
-	n, err := w.conn.Read(p)
+	n, err := w.Conn.Read(p)
 	if w.slow(err) {
-		return w.conn.Read(p)
+		return w.Conn.Read(p)
 	}
 	return n, err
 }
@@ -90,8 +131,8 @@ func (w *wire) Read(p []byte) (int, error) {
 // reading on.
 func (w *wire) flush() {
 	if len(w.out) > 0 {
-		if n, err := w.conn.Write(w.out); w.slow(err) {
-			_, _ = w.conn.Write(w.out[n:])
+		if n, err := w.Conn.Write(w.out); w.slow(err) {
+			_, _ = w.Conn.Write(w.out[n:])
 		}
 		w.out = nil
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"strings"
@@ -18,11 +19,19 @@ import (
 	"github.com/tenure/tenure/leader"
 )
 
-// These tests are about the connections that Proxy keeps by default.
-
-func defaultCluster(t *testing.T) *cluster {
-	t.Parallel()
-	return newCluster(t, frameworks[0], http1)
+// TestWires is about the connections that Proxy keeps when it has no transport of the user's.
+func TestWires(t *testing.T) {
+	runBehaviours(t, []func(*cluster){
+		oneConnectionServesQuickAndSlowRequestsUntilTheTermEnds,
+		connectionInUseAtStopIsNotKept,
+		idleConnectionsThatClosedCostNoWait,
+		noClientGetsWhatFollowedAnothersResponse,
+		endlessResponseHeadIsCutOff,
+		textFromMiddlewareCannotEndALine,
+		responseThatComesWithTheGoAhead,
+		largeHeadArrivesWhole,
+		concurrentClientsGetTheirOwnReplies,
+	}, frameworks[:1], http1, http1TLS)
 }
 
 // countConns makes the next node count the connections that it has accepted, and
@@ -44,8 +53,7 @@ func (c *cluster) countConns() (accepted, open *atomic.Int64) {
 	return accepted, open
 }
 
-func TestOneConnectionServesQuickAndSlowRequestsUntilTheTermEnds(t *testing.T) {
-	c := defaultCluster(t)
+func oneConnectionServesQuickAndSlowRequestsUntilTheTermEnds(c *cluster) {
 	c.app = func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/slow" {
 			time.Sleep(150 * time.Millisecond)
@@ -64,8 +72,7 @@ func TestOneConnectionServesQuickAndSlowRequestsUntilTheTermEnds(t *testing.T) {
 	testenv.Eventually(c, "the connection to close", func() bool { return open.Load() == 0 })
 }
 
-func TestConnectionInUseAtStopIsNotKept(t *testing.T) {
-	c := defaultCluster(t)
+func connectionInUseAtStopIsNotKept(c *cluster) {
 	finish := make(chan struct{})
 	c.app = func(_ http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/slow" {
@@ -84,8 +91,7 @@ func TestConnectionInUseAtStopIsNotKept(t *testing.T) {
 	testenv.Eventually(c, "the other to close", func() bool { return open.Load() == 0 })
 }
 
-func TestIdleConnectionsThatClosedCostNoWait(t *testing.T) {
-	c := defaultCluster(t)
+func idleConnectionsThatClosedCostNoWait(c *cluster) {
 	const conns = 8
 	var arrived sync.WaitGroup
 	arrived.Add(conns)
@@ -115,7 +121,7 @@ func TestIdleConnectionsThatClosedCostNoWait(t *testing.T) {
 // scriptedLeader returns a follower whose leader confirms each request, and leaves
 // the rest of the conversation to respond.
 func (c *cluster) scriptedLeader(respond func(conn net.Conn, path string)) *node {
-	l := c.listen()
+	l, address := c.listenForNodes()
 	go func() {
 		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
 			context.AfterFunc(c.Context(), func() { _ = conn.Close() })
@@ -131,7 +137,7 @@ func (c *cluster) scriptedLeader(respond func(conn net.Conn, path string)) *node
 			}()
 		}
 	}()
-	c.add("a", leader.WithAddress(l.Addr().String()))
+	c.add("a", leader.WithAddress(address))
 	return c.add("b")
 }
 
@@ -139,39 +145,104 @@ func rawResponse(status, body string) string {
 	return fmt.Sprintf("HTTP/1.1 %s\r\nContent-Length: %d\r\n\r\n%s", status, len(body), body)
 }
 
-func TestNoClientGetsWhatFollowedAnothersResponse(t *testing.T) {
-	c := defaultCluster(t)
+func noClientGetsWhatFollowedAnothersResponse(c *cluster) {
+	if c.tls != nil {
+		c.tls.DynamicRecordSizingDisabled = true // the surplus is then in the response's last record
+	}
 	idle := make(chan net.Conn, 1)
 	b := c.scriptedLeader(func(conn net.Conn, path string) {
 		text := "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + rawResponse("200 OK", path)
 		switch path {
 		case "/surplus":
 			text += rawResponse("200 OK", "stray")
+		case "/long":
+			text = rawResponse("200 OK", path+pattern(12_000)) + rawResponse("200 OK", "stray")
 		case "/idle":
 			idle <- conn
 		}
 		fmt.Fprint(conn, text)
 	})
 	c.want(c.get(b.url+"/surplus"), 200, "/surplus")
+	c.want(c.get(b.url+"/long"), 200, "/long")
+	time.Sleep(5 * time.Millisecond) // a connection that was used just now is not looked at
 	for _, status := range []string{"200 OK", "408 Request Timeout", "503 Service Unavailable"} {
 		c.want(c.get(b.url+"/idle"), 200, "/idle")
-		time.Sleep(5 * time.Millisecond) // a connection that was used just now is not looked at
+		time.Sleep(5 * time.Millisecond)
 		fmt.Fprint(<-idle, rawResponse(status, "stray"))
 		c.want(c.post(b.url+"/next", "x"), 200, "/next")
 	}
-	c.wantRuns(7)
+	c.wantRuns(8)
 }
 
-func TestEndlessResponseHeadIsCutOff(t *testing.T) {
-	c := defaultCluster(t)
+// A peer that is no guard may answer before it has the body, and still need it.
+func responseThatComesWithTheGoAhead(c *cluster) {
+	l, address := c.listenForNodes()
+	received := make(chan string, 1)
+	go func() {
+		defer close(received)
+		conn, err := l.Accept()
+		if err != nil {
+			return
+		}
+		defer conn.Close()
+		if r, err := http.ReadRequest(bufio.NewReader(conn)); err == nil {
+			fmt.Fprint(conn, "HTTP/1.1 100 Continue\r\n\r\n"+rawResponse("202 Accepted", "early"))
+			_ = conn.SetDeadline(time.Now().Add(testenv.Patience))
+			body, _ := io.ReadAll(r.Body)
+			received <- string(body)
+		}
+	}()
+	c.add("a", leader.WithAddress(address))
+	c.want(c.post(c.add("b").url, "late"), 202, "early")
+	equal(c, "the body", <-received, "late")
+}
+
+func largeHeadArrivesWhole(c *cluster) {
+	value := strings.Repeat("0123456789", 50_000)
+	c.app = func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("Large") == value) }
+	_, b := c.pair()
+	c.want(c.get(b.url), 200, "false")
+	c.want(c.get(b.url, "Large", value), 200, "true")
+	c.want(c.get(b.url), 200, "false")
+}
+
+// Requests share recycled memory, whichever way each one goes.
+func concurrentClientsGetTheirOwnReplies(c *cluster) {
+	const each = 40
+	c.app = func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/slow" {
+			time.Sleep(15 * time.Millisecond)
+		}
+		echo(w, r)
+	}
+	a, b := c.pair()
+	var load sync.WaitGroup
+	for client := range clients {
+		load.Go(func() {
+			random := rand.New(rand.NewPCG(1, uint64(client)))
+			for i := range each {
+				body := strings.Repeat(fmt.Sprintf("%d-%02d ", client, i), []int{0, 1, 1, 2000, 14_000}[random.IntN(5)])
+				got := c.post(b.url+[]string{"/", "/", "/", "/slow"}[random.IntN(4)], body)
+				if got.err != nil || got.code != http.StatusOK || got.body != body {
+					c.Errorf("sent %.20q, got %d %.20q (%v)", body, got.code, got.body, got.err)
+				}
+			}
+		})
+	}
+	testenv.Eventually(c, "half of the requests", func() bool { return c.runs.Load() >= clients*each/2 })
+	c.resign(a)
+	load.Wait()
+	c.wantRuns(clients * each)
+}
+
+func endlessResponseHeadIsCutOff(c *cluster) {
 	b := c.scriptedLeader(func(conn net.Conn, _ string) {
 		fmt.Fprint(conn, "HTTP/1.1 200 OK\r\nLong: ", strings.Repeat("a", 11<<20))
 	})
 	c.want(c.get(b.url), 502, "leader_failed")
 }
 
-func TestTextFromMiddlewareCannotEndALine(t *testing.T) {
-	c := defaultCluster(t)
+func textFromMiddlewareCannotEndALine(c *cluster) {
 	c.app = func(w http.ResponseWriter, r *http.Request) { fmt.Fprintf(w, "%q", r.Header["Injected"]) }
 	c.options = append(c.options, httpmw.WithMaxWait(0))
 	c.add("a")

@@ -1,0 +1,65 @@
+package httpmw_test
+
+import (
+	"crypto/tls"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/tenure/tenure/httpmw"
+	"github.com/tenure/tenure/internal/testenv"
+	"github.com/tenure/tenure/leader"
+)
+
+func TestLeaderThatFailsTheHandshakeGetsNothing(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		change func(*tls.Config) *tls.Config
+		logged string
+	}{
+		"the default roots": {func(*tls.Config) *tls.Config { return nil }, "failed to verify certificate"},
+		"another name": {func(c *tls.Config) *tls.Config {
+			c.ServerName = "other.test"
+			return c
+		}, "not other.test"},
+		"no client certificate": {func(c *tls.Config) *tls.Config {
+			c.Certificates = nil
+			return c
+		}, "cannot be reached"},
+	} {
+		for way, body := range map[string]string{"small": "x", "large": pattern(70_000)} {
+			t.Run(name+"/"+way, func(t *testing.T) {
+				t.Parallel()
+				c := newCluster(t, frameworks[0], http1TLS)
+				c.election = shortTTL
+				c.options = append(c.options, httpmw.WithTLS(test.change(c.tls.Clone())), httpmw.WithMaxWait(500*time.Millisecond))
+				_, b := c.pair()
+				testenv.Eventually(c, "the cause in the log", func() bool {
+					c.want(c.post(b.url, body), 503, "no_leader")
+					return c.log.count("cannot be reached") > 0
+				})
+				equal(c, "the log names "+test.logged, c.log.count(test.logged) > 0, true)
+				c.wantRuns(0)
+			})
+		}
+	}
+}
+
+func TestHandshakeThatHangsIsGivenUp(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, frameworks[0], http1TLS)
+	c.options = append(c.options, httpmw.WithMaxWait(0))
+	_, address := c.listenForNodes()
+	c.add("a", leader.WithAddress(address))
+	c.want(c.get(c.add("b").url), 503, "no_leader")
+}
+
+func TestUsersTLSConfigIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, frameworks[0], http1TLS)
+	protocols := slices.Clone(c.tls.NextProtos)
+	a, b := c.pair()
+	c.wantEcho(c.get(b.url), a, "")
+	equal(c, "ServerName", c.tls.ServerName, "")
+	equal(c, "NextProtos are the same", slices.Equal(c.tls.NextProtos, protocols), true)
+}
