@@ -46,8 +46,9 @@ func WithMaxWaiting(n int) Option {
 }
 
 // WithTLS sets how Proxy connects to a leader whose address is https, as for a
-// private certificate authority or client certificates. The default, also for nil,
-// trusts the system's roots. It has no effect beside [WithTransport].
+// private certificate authority or client certificates. [New] copies config, and
+// leaves out its NextProtos. The default, also for nil, trusts the system's roots.
+// It has no effect beside [WithTransport].
 func WithTLS(config *tls.Config) Option {
 	return func(g *Guard) { g.tls = config }
 }

@@ -2,11 +2,9 @@
 
 package httpmw
 
-import "syscall"
-
 // Without a read that does not block, all requests go through the transport.
 const hasWires = false
 
 func (*wire) sendThenReceive(uintptr) bool { return true }
 
-func isSilent(syscall.RawConn) bool { return false }
+func (*wire) readArrived(p []byte) (int, error) { return readNothing(p) }

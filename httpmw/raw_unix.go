@@ -4,6 +4,8 @@ package httpmw
 
 import (
 	"errors"
+	"io"
+	"os"
 	"syscall"
 )
 
@@ -23,11 +25,13 @@ func (w *wire) sendThenReceive(fd uintptr) bool {
 	return !errors.Is(err, syscall.EAGAIN)
 }
 
-// isSilent reports whether a connection is open, with nothing to read.
-func isSilent(conn syscall.RawConn) (silent bool) {
-	_ = conn.Control(func(fd uintptr) { // it is not called on a closed connection
-		_, err := syscall.Read(int(fd), make([]byte, 1))
-		silent = errors.Is(err, syscall.EAGAIN)
-	})
-	return silent
+// readArrived is a Read that does not wait.
+func (w *wire) readArrived(p []byte) (n int, err error) {
+	_ = w.raw.Control(func(fd uintptr) { n, err = syscall.Read(int(fd), p) }) // not called once closed
+	if errors.Is(err, syscall.EAGAIN) {
+		return 0, os.ErrDeadlineExceeded
+	} else if n <= 0 {
+		return 0, io.EOF
+	}
+	return n, nil
 }

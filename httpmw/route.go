@@ -30,7 +30,7 @@ type trip struct {
 	hold    hold
 	failure error // why the last try did not reach the leader
 	first   attempt
-	private bool // it is over, and no other goroutine has seen it
+	private bool // it is over, and no other goroutine can reach it
 }
 
 var trips = sync.Pool{New: func() any { return new(trip) }}

@@ -21,10 +21,10 @@ func newTransport(e *leader.Elector, config *tls.Config) (*http.Transport, *pool
 	config.NextProtos = nil // one that a server shares offers HTTP/2
 	t := &http.Transport{
 		TLSClientConfig:       config.Clone(),
-		TLSHandshakeTimeout:   5 * time.Second,
+		TLSHandshakeTimeout:   handshakeTimeout,
 		ExpectContinueTimeout: time.Minute,
 		MaxIdleConnsPerHost:   maxIdle,
-		IdleConnTimeout:       90 * time.Second,
+		IdleConnTimeout:       maxIdleTime,
 		DisableCompression:    true,
 	}
 	dialer := net.Dialer{Timeout: 5 * time.Second}
@@ -36,7 +36,7 @@ func newTransport(e *leader.Elector, config *tls.Config) (*http.Transport, *pool
 				awaitEnd(e, term)
 				watching.Store(false)
 				t.CloseIdleConnections()
-				wires.closeIdle()
+				wires.closeAll()
 			}()
 		}
 		conn, err := dialer.DialContext(ctx, "tcp", hostPort)

@@ -39,20 +39,25 @@ type wire struct {
 	idleSince time.Time
 
 	user     *attempt
+	unlent   func([]byte) (int, error) // stands in for Read while there is no user
 	deadline time.Time
 	unwatch  func() bool // nil until the user's context can close the wire
 }
 
-// newWire uses TLS if there is a config. The first request makes the handshake.
-func newWire(conn *net.TCPConn, config *tls.Config) *wire {
+func newWire(conn *net.TCPConn) *wire {
 	w := &wire{Conn: conn, head: make([]byte, 0, chunk)}
 	w.raw, _ = conn.SyscallConn() // it fails only for a nil connection
 	w.step, w.limit.R, w.in = w.sendThenReceive, w, bufio.NewReader(&w.limit)
-	if config != nil {
-		w.tls = tls.Client(w, config)
-		w.limit.R = w.tls
-	}
 	return w
+}
+
+// secure puts TLS over a new wire.
+func (w *wire) secure(config *tls.Config) error {
+	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
+	defer cancel()
+	w.tls, w.unlent = tls.Client(w, config), w.Conn.Read
+	w.limit.R, w.limit.N = w.tls, maxResponseHead
+	return w.tls.HandshakeContext(ctx)
 }
 
 func (w *wire) lendTo(a *attempt) {
@@ -64,21 +69,26 @@ func (w *wire) lendTo(a *attempt) {
 
 // release ends the loan.
 func (w *wire) release(reusable bool) {
-	w.user, w.out = nil, nil
-	if (w.unwatch == nil || w.unwatch()) && reusable && !w.hasSurplus() {
+	w.user = nil
+	if (w.unwatch == nil || w.unwatch()) && reusable && len(w.out) == 0 && w.isSilent(readNothing) {
 		w.pool.put(w)
 	} else {
 		w.close()
 	}
 }
 
-// hasSurplus reports whether more than the response has been read, also by TLS.
-func (w *wire) hasSurplus() bool {
+// isSilent reports whether the wire is open, with nothing for a user in its buffers,
+// in those of TLS, or in what read gives. Read has no more when it says that its
+// deadline has passed, the one error from which TLS recovers.
+func (w *wire) isSilent(read func([]byte) (int, error)) bool {
+	w.unlent = read
 	_, err := w.in.Peek(1)
-	return err != os.ErrDeadlineExceeded //nolint:errorlint // Read returns it bare
+	return err == os.ErrDeadlineExceeded //nolint:errorlint // it comes bare
 }
 
-func (w *wire) close() { _ = w.Close() } // nothing is left to send
+func readNothing([]byte) (int, error) { return 0, os.ErrDeadlineExceeded }
+
+func (w *wire) close() { _ = w.Close() } // whatever is unsent is of no more use
 
 // slow reports whether err only says that the user is taking long, and from then on
 // has it watched.
@@ -94,13 +104,16 @@ func (w *wire) slow(err error) bool {
 func (w *wire) send(p []byte) {
 	if w.tls == nil {
 		w.out = p
-	} else {
-		_, _ = w.tls.Write(p) // a failed handshake fails the next read too
+	} else if _, err := w.tls.Write(p); err != nil {
+		w.close() // so that the next read fails too
 	}
 }
 
 // Write is send for a record of TLS.
 func (w *wire) Write(p []byte) (int, error) {
+	if w.user == nil {
+		return w.Conn.Write(p)
+	}
 	w.flush()
 	w.record = append(w.record[:0], p...)
 	w.out = w.record
@@ -111,7 +124,7 @@ func (w *wire) Write(p []byte) (int, error) {
 // system call, so while the deadline bounds the wait it is put off until there is a reply.
 func (w *wire) Read(p []byte) (int, error) {
 	if w.user == nil {
-		return 0, os.ErrDeadlineExceeded // from which TLS recovers
+		return w.unlent(p)
 	}
 	if len(w.out) > 0 && w.unwatch == nil {
 		w.into, w.received = p, 0
@@ -134,8 +147,8 @@ func (w *wire) flush() {
 		if n, err := w.Conn.Write(w.out); w.slow(err) {
 			_, _ = w.Conn.Write(w.out[n:])
 		}
-		w.out = nil
 	}
+	w.out = nil
 }
 
 // A wireBody ends the loan at its end, or when it is closed before that.
