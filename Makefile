@@ -28,5 +28,5 @@ bench:
 	scripts/install-servers redis zookeeper etcd
 	cd bench && go test -run '^$$' -bench . -benchtime 1x -timeout 30m -chart ../docs/performance.svg
 	go test -run '^$$' -bench . -benchtime 2s ./leader
-	go test -run '^$$' -bench . -benchtime 5s ./httpmw
+	go test -run '^$$' -bench . -benchtime 10s -timeout 30m ./httpmw
 	go test -run '^$$' -bench Throughput -benchtime 10000x ./asynqmw
