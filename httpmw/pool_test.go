@@ -45,10 +45,10 @@ func TestPoolClosesOnlyWiresThatNobodyUses(t *testing.T) {
 			t.Error("a spare wire was kept")
 		}
 		p.put(w)
-		if time.Sleep(maxIdleTime - 1); busy.isClosed() {
+		if time.Sleep(maxIdleTime - time.Nanosecond); busy.isClosed() {
 			t.Error("a wire was closed early")
 		}
-		if time.Sleep(1); !busy.isClosed() {
+		if time.Sleep(time.Nanosecond); !busy.isClosed() {
 			t.Error("the last wire was kept")
 		}
 	})

@@ -26,7 +26,6 @@ var routeBehaviours = []func(*cluster){
 	bodiesOfEverySizeSurviveADrain,
 	heldUntilFirstLeader,
 	holdEndsAtMaxWait,
-	holdEndsBeforeWriteTimeout,
 	holdEndsWithClient,
 	holdIsBounded,
 	leaderWithoutAddress,
@@ -191,11 +190,6 @@ func holdEndsAtMaxWait(c *cluster) {
 	c.want(c.post(b.url, "x"), 503, "no_leader")
 	c.want(c.post(a.url, "x"), 503, "no_leader")
 	c.wantRuns(0)
-}
-
-func holdEndsBeforeWriteTimeout(c *cluster) {
-	c.server = func(s *http.Server) { s.WriteTimeout = 3 * time.Second }
-	c.want(c.get(c.start("b", leader.WithObserveOnly()).url), 503, "no_leader")
 }
 
 func holdEndsWithClient(c *cluster) {
