@@ -86,5 +86,5 @@ func upgrades(r *http.Request) bool {
 // response. The leader must then not, as such middleware may do it a second time.
 func (t *trip) compresses() bool {
 	h := t.w.Header()
-	return len(h) > 0 && t.r.Header["Accept-Encoding"] != nil && (h["Content-Encoding"] != nil || hasToken(h["Vary"], "Accept-Encoding"))
+	return (h["Content-Encoding"] != nil || hasToken(h["Vary"], "Accept-Encoding")) && t.r.Header["Accept-Encoding"] != nil
 }

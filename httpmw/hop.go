@@ -50,10 +50,8 @@ func (h hop) String() string {
 
 func newNonce() string {
 	var random [8]byte
-	var digits [16]byte
 	binary.NativeEndian.PutUint64(random[:], rand.Uint64())
-	hex.Encode(digits[:], random[:])
-	return string(digits[:])
+	return hex.EncodeToString(random[:])
 }
 
 // refusal reports whether header refuses this hop, and why.

@@ -26,7 +26,7 @@ func wireAndPeer(t *testing.T) (*wire, net.Conn) {
 	t.Cleanup(func() { _ = peer.Close() })
 	testenv.Must(t, peer.SetDeadline(time.Now().Add(testenv.Patience)))
 	w := newWire(conn)
-	w.pool, w.user, w.limit.N = new(pool), new(attempt), maxResponseHead
+	w.pool, w.user = new(pool), new(attempt)
 	t.Cleanup(w.pool.closeAll)
 	return w, peer
 }

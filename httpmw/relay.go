@@ -66,7 +66,8 @@ func (a *attempt) relay(res *http.Response) {
 	control := http.NewResponseController(w)
 	if events || wantsEvents(a.r) {
 		defer a.cutAtStop(func() {
-			_ = http.NewResponseController(w).SetWriteDeadline(longAgo) // for a client that does not read
+			// For a client that does not read. Using control here would put every request's on the heap.
+			_ = http.NewResponseController(w).SetWriteDeadline(longAgo)
 			a.ctx.cancel(nil)
 		})()
 	}

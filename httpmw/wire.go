@@ -47,7 +47,8 @@ type wire struct {
 func newWire(conn *net.TCPConn) *wire {
 	w := &wire{Conn: conn, head: make([]byte, 0, chunk)}
 	w.raw, _ = conn.SyscallConn() // it fails only for a nil connection
-	w.step, w.limit.R, w.in = w.sendThenReceive, w, bufio.NewReader(&w.limit)
+	w.limit = io.LimitedReader{R: w, N: maxResponseHead}
+	w.step, w.in = w.sendThenReceive, bufio.NewReader(&w.limit)
 	return w
 }
 
@@ -56,7 +57,7 @@ func (w *wire) secure(config *tls.Config) error {
 	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
 	defer cancel()
 	w.tls, w.unlent = tls.Client(w, config), w.Conn.Read
-	w.limit.R, w.limit.N = w.tls, maxResponseHead
+	w.limit.R = w.tls
 	return w.tls.HandshakeContext(ctx)
 }
 
