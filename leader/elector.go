@@ -16,6 +16,10 @@ var (
 	ErrNotLeader = errors.New("leader: this node is not the leader")
 	// ErrLeadershipLost marks work that was cancelled because its term ended.
 	ErrLeadershipLost = errors.New("leader: leadership lost")
+	// ErrFenced means that a write was refused, because a later term has already written.
+	ErrFenced = errors.New("leader: a later term has already written")
+	// ErrNotStarted is the error in the [Status] of an Elector that has yet to be started.
+	ErrNotStarted = errors.New("leader: the elector is not started: call Start or Run")
 	// ErrStopped means that the Elector has been stopped.
 	ErrStopped = errors.New("leader: the elector is stopped")
 )
@@ -71,6 +75,12 @@ func (e *Elector) Name() string { return e.name }
 
 // ID returns the ID of this node.
 func (e *Elector) ID() string { return e.self.ID }
+
+// Store returns the store that the Elector was made with.
+func (e *Elector) Store() Store { return e.store }
+
+// DrainTimeout returns the setting of [WithDrainTimeout].
+func (e *Elector) DrainTimeout() time.Duration { return e.drain }
 
 // Start joins the election and returns at once, also while the store is down.
 // The first election under a new name takes one TTL.

@@ -56,7 +56,7 @@ type Status struct {
 	Role   Role
 	Leader Info   // zero if no leader is known, and while this node drains
 	Reason Reason // empty before the first change
-	Err    error  // of the last request to the store
+	Err    error  // of the last request to the store, or [ErrNotStarted]
 	Last   Info   // once stopped: the other node that led then, if any
 
 	// Watch does not report changes in the rest.
@@ -144,6 +144,9 @@ func (e *Elector) currentStatus() Status {
 func (e *Elector) statusAt(now instant) Status {
 	s := e.status
 	s.Err, s.Renewed, s.TTL = e.calls.err, e.view.renewed, max(e.view.longest, e.self.TTL)
+	if e.session == nil && !e.stopping {
+		s.Err = ErrNotStarted
+	}
 	if t := e.term; t != nil && t.alive.Err() == nil {
 		s.LeaseLeft = t.lease.Load().mono - now.mono
 	} else if t != nil {

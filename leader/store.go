@@ -107,9 +107,16 @@ type Record struct {
 	Seq uint64
 }
 
+// AgeUnknown is the age of a record in a store that cannot tell.
+const AgeUnknown time.Duration = -1
+
 // A Snapshot is a record as one candidate saw it.
 type Snapshot struct {
 	Record
+	// Age is how long the record has been unchanged, by the store's clock, or
+	// [AgeUnknown]. It only keeps a node from naming a holder that has crashed. No
+	// lease rests on it.
+	Age time.Duration
 	// Voted is the start of the last vote that named the record's server as
 	// primary. It is zero where there are no voters.
 	Voted time.Time

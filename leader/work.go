@@ -79,6 +79,15 @@ func Token(ctx context.Context) (int64, bool) {
 	return 0, false
 }
 
+// Election returns the name of the election in whose term ctx was handed out.
+// Tokens can be compared only within one election.
+func Election(ctx context.Context) (string, bool) {
+	if w := innermost(ctx); w != nil {
+		return w.term.e.name, true
+	}
+	return "", false
+}
+
 // Draining returns a channel that is closed when the term in which ctx was handed
 // out stops admitting work. For any other context it returns nil.
 func Draining(ctx context.Context) <-chan struct{} {
