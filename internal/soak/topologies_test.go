@@ -25,14 +25,22 @@ const (
 	stranded            = "leader cut off together with the primary"
 )
 
+// openers open a node's store, by the scheme of its URL. A topology in a file of
+// its own adds itself to them and to topologies in an init function.
+var openers = map[string]func(url string) (leader.Store, error){
+	"zk": func(url string) (leader.Store, error) { return zkstore.Open(url) },
+}
+
 func open(url string) (leader.Store, error) {
+	scheme, _, _ := strings.Cut(url, ":")
+	if opener, ok := openers[scheme]; ok {
+		return opener(url)
+	}
 	switch rdb, sentinels := testenv.IslandClient(url); {
 	case sentinels != nil:
 		return redisstore.New(rdb, redisstore.WithSentinels(sentinels))
 	case rdb != nil:
 		return redisstore.New(rdb)
-	case strings.HasPrefix(url, "zk:"):
-		return zkstore.Open(url)
 	case strings.HasPrefix(url, withCrashDetection):
 		return redisstore.Open(url[len(withCrashDetection):], redisstore.WithCrashDetection())
 	}
