@@ -123,6 +123,10 @@ type Snapshot struct {
 	// Gone says that the holder's connection has closed, and that the holder is
 	// told so through [Listener.Cut].
 	Gone bool
+	// Once, in the reply to a Release, says that the request cannot have been applied
+	// on any occasion but the one that this reply reports: nothing sent it twice. Only
+	// then may a leader whose release met a [Lost] record restore it and release again.
+	Once bool
 	// Ahead counts the candidates in line before the caller, and Outranked says
 	// that one of them has a higher priority. Announcements leave both unset,
 	// and a Release may.
