@@ -5,7 +5,6 @@ import (
 	"slices"
 	"testing"
 	"time"
-	_ "time/tzdata"
 
 	"github.com/hibiken/asynq"
 
@@ -17,31 +16,6 @@ func mustEntry(t *testing.T, spec string, location *time.Location, opts ...asynq
 	en, err := newEntry("entry", spec, location, asynq.NewTask("job", nil), opts)
 	testenv.Must(t, err)
 	return en
-}
-
-func TestNextTick(t *testing.T) {
-	tokyo, err := time.LoadLocation("Asia/Tokyo")
-	testenv.Must(t, err)
-	for _, c := range []struct {
-		spec       string
-		location   *time.Location
-		from, want string
-	}{
-		{"0 3 * * *", time.UTC, "2027-01-01 12:00", "2027-01-02 03:00"},
-		{"0 3 * * *", tokyo, "2027-01-01 12:00", "2027-01-01 18:00"},
-		{"CRON_TZ=Europe/Paris 0 3 * * *", tokyo, "2027-01-01 12:00", "2027-01-02 02:00"},
-		{" tz=Europe/Paris\t0  3 * * Mon\n", tokyo, "2027-07-01 12:00", "2027-07-05 01:00"},
-		{"@Daily ", time.UTC, "2027-01-01 12:00", "2027-01-02 00:00"},
-		{"@EVERY  1H30m", tokyo, "2027-01-01 12:00", "2027-01-01 13:30"},
-		{"0 0 29 2 *", time.UTC, "2096-03-01 00:00", "2104-02-29 00:00"},
-	} {
-		const layout = "2006-01-02 15:04"
-		from, err := time.Parse(layout, c.from)
-		testenv.Must(t, err)
-		if got := mustEntry(t, c.spec, c.location).next(from).UTC().Format(layout); got != c.want {
-			t.Errorf("%q in %v after %s: got %s, want %s", c.spec, c.location, c.from, got, c.want)
-		}
-	}
 }
 
 func retentionOf(en *entry, tick time.Time) time.Duration {
@@ -57,12 +31,12 @@ func TestTickIsRetainedWhileItCouldBeRepeated(t *testing.T) {
 			en := mustEntry(t, spec, time.UTC, CatchUp(n))
 			for range 20 {
 				cursor := time.Unix(1.8e9+random.Int64N(1e8), 0)
-				tick := en.next(cursor)
-				if ticks, _, _ := en.due(cursor, time.Time{}, tick); !slices.ContainsFunc(ticks, tick.Equal) {
+				tick := en.spec.Next(cursor)
+				if ticks := en.backlog(cursor, time.Time{}, tick).Due; !slices.ContainsFunc(ticks, tick.Equal) {
 					t.Fatalf("%q, CatchUp(%d): %v is not enqueued on time", spec, n, tick)
 				}
 				expiry := tick.Add(retentionOf(en, tick))
-				if ticks, _, _ := en.due(cursor, time.Time{}, expiry); slices.ContainsFunc(ticks, tick.Equal) {
+				if ticks := en.backlog(cursor, time.Time{}, expiry).Due; slices.ContainsFunc(ticks, tick.Equal) {
 					t.Fatalf("%q, CatchUp(%d): %v is enqueued again at %v, when its ID is free", spec, n, tick, expiry)
 				}
 			}
@@ -78,21 +52,6 @@ func TestRetentionIsOnlyRaised(t *testing.T) {
 			t.Errorf("Retention(%v): got %v, want %v", given, got, want)
 		}
 	}
-}
-
-func FuzzParseSpec(f *testing.F) {
-	for _, seed := range []string{"", "TZ=", "TZ=UTC TZ=UTC", "cron_tz=Asia/Tokyo @Daily", "*/5 1-3 * JAN ?", "@every 1ms"} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, spec string) {
-		clean, _, err := parseSpec(spec)
-		if err != nil {
-			return
-		}
-		if again, _, err := parseSpec(clean); err != nil || again != clean {
-			t.Errorf("%q became %q, and then %q, %v", spec, clean, again, err)
-		}
-	})
 }
 
 func FuzzNames(f *testing.F) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -63,21 +62,4 @@ func (s *service) shutdown() {
 	s.end()
 	s.mu.Unlock()
 	s.running.Wait()
-}
-
-// persist calls try until it succeeds or ctx ends, and returns its last error. It
-// reports the first failure, and then one in every ten seconds or so.
-func persist(ctx context.Context, report func(error), try func() error) error {
-	for failures, pause := 0, 10*time.Millisecond; ; failures, pause = failures+1, min(2*pause, 250*time.Millisecond) {
-		err := try()
-		if err == nil || ctx.Err() != nil {
-			return err
-		}
-		if failures%40 == 0 {
-			report(err)
-		}
-		if !basics.Sleep(ctx, pause) {
-			return err
-		}
-	}
 }

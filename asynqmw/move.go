@@ -8,6 +8,8 @@ import (
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tenure/tenure/internal/basics"
 )
 
 // move copies the task of ctx to the leader's queue. Once it has returned nil,
@@ -37,7 +39,7 @@ func (g *Guard) move(ctx context.Context) error {
 func (g *Guard) copyTask(ctx context.Context, queue, id string) error {
 	report := g.warn("cannot move task " + id + " to the leader yet")
 	var original *asynq.TaskInfo
-	err := persist(ctx, report, func() (err error) {
+	err := basics.Retry(ctx, report, func() (err error) {
 		if original, err = g.inspector.GetTaskInfo(queue, id); errors.Is(err, asynq.ErrTaskNotFound) {
 			return nil // trying again would not help
 		}
@@ -60,7 +62,7 @@ func (g *Guard) enqueueCopy(ctx context.Context, of *asynq.TaskInfo, report func
 		asynq.Deadline(of.Deadline),
 		asynq.Retention(of.Retention))
 	id := of.ID
-	return persist(ctx, report, func() error {
+	return basics.Retry(ctx, report, func() error {
 		_, err := g.client.EnqueueContext(ctx, task, asynq.TaskID(id))
 		if errors.Is(err, asynq.ErrTaskIDConflict) && id == of.ID {
 			// The ID may be an earlier task's, which must neither be overwritten

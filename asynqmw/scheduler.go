@@ -13,12 +13,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tenure/tenure/internal/basics"
+	"github.com/tenure/tenure/internal/cron"
 	"github.com/tenure/tenure/leader"
 )
-
-// cursorLife is how long a cursor outlasts the tick that should have moved it.
-// Then Redis forgets an entry that nobody registers any more.
-const cursorLife = 90 * 24 * time.Hour
 
 //go:embed cursor.lua
 var cursorSource string
@@ -149,7 +146,7 @@ func (s *Scheduler) launch(en *entry) {
 				continue
 			}
 			token = status.Leader.Token
-			gapEnd := time.Now().Add(-minGap)
+			gapEnd := time.Now().Add(-cron.MinGap)
 			if status.Reason == leader.ReasonHandedOver && token != known.Token {
 				gapEnd = time.Time{} // there was no gap, even if the predecessor's Scheduler stopped early
 			}
@@ -167,15 +164,14 @@ func (s *Scheduler) lead(term context.Context, en *entry, gapEnd time.Time) {
 	report := func(err error) { log.Warn("cannot enqueue ticks yet", slog.Any("error", err)) }
 
 	var cursor time.Time
-	err := persist(term, report, func() (err error) {
+	err := basics.Retry(term, report, func() (err error) {
 		cursor, err = s.moveCursor(term, en, adopt, time.Now())
 		return err
 	})
-	// Waking each minute keeps a long sleep true to a wall clock that was set.
-	for err == nil && basics.Sleep(term, min(time.Until(en.next(cursor)), time.Minute)) {
-		err = persist(term, report, func() (err error) {
-			ticks, skipped, last := en.due(cursor, gapEnd, time.Now())
-			for _, tick := range ticks {
+	for err == nil && en.spec.Wait(term, cursor) {
+		err = basics.Retry(term, report, func() (err error) {
+			backlog := en.backlog(cursor, gapEnd, time.Now())
+			for _, tick := range backlog.Due {
 				if err := s.enqueue(term, en, tick); err != nil {
 					return err
 				}
@@ -183,8 +179,8 @@ func (s *Scheduler) lead(term context.Context, en *entry, gapEnd time.Time) {
 					return err
 				}
 			}
-			if cursor, err = s.advance(term, en, cursor, last); err == nil && skipped > 0 {
-				log.Warn("skipped ticks that were missed", slog.Int("ticks", skipped))
+			if cursor, err = s.advance(term, en, cursor, backlog.Cursor); err == nil && backlog.Skipped > 0 {
+				log.Warn("skipped ticks that were missed", slog.Int("ticks", backlog.Skipped))
 			}
 			return err
 		})
@@ -218,8 +214,7 @@ func (s *Scheduler) advance(term context.Context, en *entry, from, to time.Time)
 
 func (s *Scheduler) moveCursor(ctx context.Context, en *entry, mode cursorMode, to time.Time) (time.Time, error) {
 	key := scoped(cursorPrefix, s.election, en.name)
-	keep := time.Until(en.next(time.Now()).Add(cursorLife))
-	at, err := cursorScript.Run(ctx, s.rdb, []string{key}, string(mode), en.spec, to.Unix(), int64(keep.Seconds())).Int64()
+	at, err := cursorScript.Run(ctx, s.rdb, []string{key}, string(mode), en.spec.String(), to.Unix(), int64(en.spec.Keep().Seconds())).Int64()
 	if err != nil {
 		return time.Time{}, fmt.Errorf("cursor %s: %w", key, err)
 	}

@@ -166,7 +166,7 @@ func (s *shift) awaitRedis(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, taskLease)
 	defer cancel()
 	report := s.g.warn("cannot put interrupted tasks back yet")
-	_ = persist(ctx, report, func() error { return s.g.rdb.Ping(ctx).Err() }) // failing that, asynq recovers them
+	_ = basics.Retry(ctx, report, func() error { return s.g.rdb.Ping(ctx).Err() }) // failing that, asynq recovers them
 }
 
 // withWork is a task's context that also counts as part of running work.
