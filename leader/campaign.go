@@ -1,9 +1,15 @@
 package leader
 
-import "time"
+import (
+	"math/bits"
+	"time"
+)
 
-// advance draws the consequences of the view and the time. Every event ends here:
-// a call from the user, a reply, an announcement, the alarm. So an Elector needs no
+// stagger spaces out the challengers for a dead leader's term.
+const stagger = 5 * time.Millisecond
+
+// advance draws the consequences of the view and the time. Every event ends here: a
+// call from the user, a reply, an announcement or the timer. So an Elector needs no
 // goroutine of its own.
 func (e *Elector) advance(now instant) {
 	if e.session == nil || e.status.Role == RoleStopped {
@@ -13,104 +19,146 @@ func (e *Elector) advance(now instant) {
 	e.acceptLease(now)
 	e.publish(now)
 	wait := never
-	if !e.calls.busy {
-		var c *call
-		if c, wait = e.plan(now); c != nil {
-			e.request(now, c)
-			wait = never
-		} else if e.finished() {
-			e.finish(now)
-			return
+	if !e.requests.inFlight {
+		if t := e.term; t != nil && t.drained() && !t.graceful {
+			e.dropTerm(now, nil)
+		}
+		var next *request
+		if next, wait = e.plan(now); next != nil {
+			e.send(now, next)
+		} else if withdrawn, err := e.withdrawn(); withdrawn {
+			e.answerPauses(err)
+			if e.stopping {
+				e.finish(now)
+				return
+			}
 		}
 	}
 	if e.term != nil {
 		wait = min(wait, e.term.nextCheck(now))
 	}
-	e.alarm.Reset(wait)
+	e.timer.Reset(wait)
 }
 
-// plan returns the request to send now, or else how long to wait.
-func (e *Elector) plan(now instant) (*call, time.Duration) {
-	v := &e.view
-	if t := e.term; t != nil && t.idle() {
-		t.abort(now, e.status.Reason)
-		if t.graceful {
-			return e.release(now, t.token, t.heir.Nonce), 0
-		}
-		e.dropTerm(nil)
-	}
-	t, standing := e.term, e.standing(now)
+// plan returns the request to send now, if any, and how soon to plan again.
+func (e *Elector) plan(now instant) (*request, time.Duration) {
+	v, t := &e.view, e.term
+	withdrawn, _ := e.withdrawn()
 	switch {
-	case e.finished():
-		return nil, 0
-	case now.mono < e.calls.retryAt:
-		return nil, e.calls.retryAt - now.mono
-	case t != nil && t.alive.Err() == nil:
+	case t != nil && t.graceful && t.drained():
+		if v.State == Lost && t.hasLease(now) && e.requests.err == nil {
+			// A placeholder cannot be released, so the term is restored first.
+			return &request{op: opSwap, token: t.token}, never
+		}
+		return e.release(now, t.token, t.successor.Nonce), never
+	case e.stopping && withdrawn, e.cordon == cordonUnknown:
+		return nil, never
+	case now.mono < e.requests.retryAt:
+		return nil, e.requests.retryAt - now.mono
+	case t != nil && t.active():
 		// The lease is valid, so the record in view is this term's or a placeholder.
-		if v.State == Lost || now.mono >= e.calls.due {
-			return &call{token: t.token}, 0
+		if v.State == Lost || now.mono >= e.requests.dueAt {
+			return &request{op: opSwap, token: t.token}, never
 		}
-		return nil, e.calls.due - now.mono
-	case t == nil && e.holds() && (!standing || v.Token == e.calls.released):
-		return e.release(now, v.Token, ""), 0
-	case standing && now.mono >= e.claimAt():
-		if e.holds() && v.Token > v.spent {
-			return &call{token: v.Token}, 0
-		}
-		if e.calls.claim.version != v.Version {
-			e.calls.claim = claim{v.Version, e.nextToken(now), now.mono}
-		}
-		return &call{token: e.calls.claim.token}, 0
+		return nil, e.requests.dueAt - now.mono
+	case t == nil && e.holds() && (!e.mayLead() || v.Token == e.requests.released):
+		// The record names this node for a term that it cannot use.
+		return e.release(now, v.Token, ""), never
+	case e.mayLead() && now.mono >= e.claimAt(now):
+		return e.claim(now), never
 	}
+	return e.planPoll(now)
+}
 
-	next := e.calls.due
-	if now.mono >= next || standing != e.calls.standing {
-		return &call{}, 0
-	}
-	if v.leader != (Info{}) {
+// planPoll is plan for a node that has nothing to change.
+func (e *Elector) planPoll(now instant) (*request, time.Duration) {
+	next := e.requests.dueAt
+	if e.view.leader != (Info{}) {
 		// Ask once more before telling anybody that the leader is gone.
-		if next = min(next, v.leaderUntil); now.mono >= next {
-			return &call{}, 0
-		}
+		next = min(next, e.view.leaderUntil)
 	}
-	if standing {
-		next = min(next, e.claimAt())
-	} else if e.restAt > now.mono {
-		next = min(next, e.restAt)
+	if now.mono >= next || e.standing(now) != e.requests.inLine {
+		return &request{op: opRead}, never
+	}
+	if e.mayLead() {
+		next = min(next, e.claimAt(now))
+	}
+	if e.backoffUntil > now.mono {
+		next = min(next, e.backoffUntil)
 	}
 	return nil, next - now.mono
 }
 
-func (e *Elector) release(now instant, token int64, to string) *call {
-	e.calls.released, e.view.spent = token, max(e.view.spent, token)
+// mayLead reports whether this node could begin a term.
+func (e *Elector) mayLead() bool {
+	keptOut := e.observe || e.stopping || e.paused || e.cordon != cordonNone || e.steering != nil && !e.steering.Stands()
+	return !keptOut && (e.term == nil || e.term.drained())
+}
+
+// standing reports whether this node asks for a place in line. One that backs off after
+// failed work does not, but it still claims a term that nobody else takes.
+func (e *Elector) standing(now instant) bool { return e.mayLead() && now.mono >= e.backoffUntil }
+
+// withdrawn reports whether this node has left both the record and the line, or else
+// has failed to, and then why.
+func (e *Elector) withdrawn() (bool, error) {
+	switch {
+	case e.term != nil:
+		return e.term.err != nil, e.term.err
+	case e.requests.err != nil:
+		return true, e.requests.err
+	}
+	return !e.requests.inLine && !e.holds(), nil
+}
+
+// claimAt returns when this node may try to take the record.
+func (e *Elector) claimAt(now instant) time.Duration {
+	v := &e.view
+	switch {
+	case v.State == Free || e.holds():
+		return v.since
+	case v.State != Held && v.State != Lost:
+		return never
+	}
+	at := v.expiresAt + stagger*time.Duration(bits.Len(uint(v.ahead)))
+	switch {
+	case v.State == Held && v.Seq == 0:
+		// The holder was the best candidate, so it may be the very one that outranks this node.
+		return at
+	case v.outranked:
+		// This is long enough for the better candidate to have seen this version by polling.
+		return at + v.TTL/2
+	case !e.standing(now):
+		return at + v.TTL/10
+	}
+	return at
+}
+
+// claim returns the request that asks for a new term, or takes up one that was handed over.
+func (e *Elector) claim(now instant) *request {
+	v := &e.view
+	if e.holds() && v.Token > v.tokenFloor {
+		return &request{op: opSwap, token: v.Token}
+	}
+	// A second try keeps the token, so that a win whose reply was lost is recognised.
+	if e.requests.claim.version != v.Version {
+		e.requests.claim = claim{version: v.Version, token: e.nextToken(now), at: now.mono}
+	}
+	return &request{op: opSwap, token: e.requests.claim.token}
+}
+
+// release returns the request that passes a term on.
+func (e *Elector) release(now instant, token int64, successor string) *request {
+	e.requests.released = token
+	e.view.tokenFloor = max(e.view.tokenFloor, token)
 	if !e.view.voted.IsZero() {
-		// The server may have been replaced since, and the new one's tokens must be higher.
+		// The server may have been replaced since the vote, and its replacement's tokens must be higher.
 		now = earlier(now, e.clock.at(e.view.voted))
 	}
-	return &call{handover: Handover{Token: token, Next: e.nextToken(now), To: to}}
+	return &request{op: opRelease, handover: Handover{Token: token, Next: e.nextToken(now), To: successor}}
 }
 
-// finished reports whether a stopping Elector has done all that it can.
-func (e *Elector) finished() bool {
-	if t := e.term; t != nil {
-		return e.stopping && t.err != nil
-	}
-	return e.stopping && (e.calls.err != nil || !e.calls.standing && !e.holds())
-}
-
-func (e *Elector) finish(now instant) {
-	if t := e.term; t != nil {
-		e.stopErr, e.term = t.err, nil
-	}
-	e.status.Reason, e.status.Last = ReasonStopped, e.view.leader
-	e.announce(RoleStopped, Info{}, now)
-	if e.session == nil {
-		close(e.done)
-		return
-	}
-	e.alarm.Stop()
-	e.inOrder(func() {
-		e.session.Close()
-		close(e.done)
-	})
+// nextToken is at least the time, which carries tokens over a total loss of data.
+func (e *Elector) nextToken(now instant) int64 {
+	return max(e.view.tokenFloor+1, e.view.Token+1, now.wall.Microseconds())
 }

@@ -2,6 +2,9 @@ package leader
 
 import "time"
 
+// never is a duration that does not pass, and can still be added to.
+const never = time.Duration(1 << 61)
+
 // An instant is a reading of both clocks. The monotonic one stops while the
 // machine is suspended and the wall clock can be set back, so a lease is valid
 // only while both say so.

@@ -10,7 +10,7 @@
 //	            elected, or handed the term
 //	follower ───────────────────────────────▶ leader
 //	  ▲  ▲                                     │  │
-//	  │  └───────────── lease lost ────────────┘  │ Resign, Transfer, Stop
+//	  │  └───────────── lease lost ────────────┘  │ Resign, Transfer, Pause, Stop
 //	  │                                           ▼
 //	  └────────── work returned, released ──── draining
 //
@@ -23,11 +23,12 @@
 //     either the monotonic or the wall clock says so. An ended term never resumes.
 //  2. A challenger takes an unreleased lease only after it has itself watched the
 //     record stay unchanged for the record's TTL, and then by compare-and-set.
+//     A record that carries no lease needs only a short wait.
 //  3. A record that may have been lost is not free. It becomes a placeholder, to
 //     which rule 2 applies, and which a holder with a valid lease may take back.
 //  4. A token is above every token seen, and at least the time in microseconds.
 //  5. A release writes the next term in the name of the next in line, who leads
-//     on hearing of it, counting from its own last poll.
+//     on hearing of it, counting from its own last poll, or else after a write of its own.
 //  6. A leader that steps down admits no new work, waits for the work it has,
 //     and releases only when all of that has returned.
 //  7. A term belongs to a process nonce and a token, never to an ID.

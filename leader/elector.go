@@ -30,29 +30,41 @@ type Elector struct {
 	name  string
 	store Store
 
-	leading atomic.Pointer[term] // the term, while it admits work
-	done    chan struct{}        // closed when the Elector has stopped
-	stopErr error                // set before done is closed
+	leading    atomic.Pointer[term] // the term, while it admits work
+	background sync.WaitGroup       // calls of the store beside the election itself
+	done       chan struct{}        // closed when the Elector has stopped
+	stopErr    error                // set before done is closed
 
 	mu       sync.Mutex
-	session  Session // nil until Start
-	alarm    timer   // likewise; no request can delay it
-	stopping bool
-	term     *term // the last term, until its work has returned and it is released
+	session  Session     // nil until Start, like shared and timer
+	shared   *storeState // what this Elector shares with the others on its store
+	timer    timer       // calls tick; no request can delay it
+	term     *term       // the last term, until its work has returned and it is released
 	view     view
-	calls    calls
-	restAt   time.Duration // after failed work, the node does not stand before this
-	status   Status
-	watchers map[chan Status]func() bool
-	stats    Stats
-	queued   chan struct{} // closed when inOrder has caught up
+	requests requests
+
+	// These keep the node out of the line.
+	stopping     bool
+	paused       bool
+	cordon       cordonState
+	backoffUntil time.Duration // after failed work; the node leads only if nobody else will
+
+	pauses   []chan error         // calls of Pause that wait for the node to be out of the line
+	standIns []context.CancelFunc // for functions of WhileLeader that have panicked
+
+	status     Status
+	watchers   map[chan Status]func() bool
+	stats      Stats
+	outage     *outage       // the last one that reached this node, until it knows a leader again
+	outageRank int           // how many electors that outage reached first
+	queued     chan struct{} // closed when inOrder has caught up
 }
 
 // New returns an Elector for the election called name. It does no I/O. A name is
 // 1 to 256 bytes of text without braces; surrounding space is ignored.
 func New(store Store, name string, opts ...Option) (*Elector, error) {
 	if basics.IsNil(store) {
-		return nil, errors.New("leader: the store is nil: pass one from redisstore, zkstore or memstore")
+		return nil, errors.New("leader: the store is nil: pass one from redisstore, pgstore, kubestore, zkstore or memstore")
 	}
 	name, err := cleanName(name)
 	if err != nil {
@@ -64,8 +76,8 @@ func New(store Store, name string, opts ...Option) (*Elector, error) {
 	}
 	e := &Elector{config: c, name: name, store: store, done: make(chan struct{})}
 	e.status.Role = e.role(instant{})
-	if !c.observe {
-		e.view.longest = c.self.TTL
+	if e.steering != nil {
+		e.steering.Attach(e.tick)
 	}
 	return e, nil
 }
@@ -80,7 +92,7 @@ func (e *Elector) ID() string { return e.self.ID }
 func (e *Elector) Store() Store { return e.store }
 
 // DrainTimeout returns the setting of [WithDrainTimeout].
-func (e *Elector) DrainTimeout() time.Duration { return e.drain }
+func (e *Elector) DrainTimeout() time.Duration { return e.drainTimeout }
 
 // Start joins the election and returns at once, also while the store is down.
 // The first election under a new name takes one TTL.
@@ -97,9 +109,27 @@ func (e *Elector) Start() error {
 	if err != nil {
 		return fmt.Errorf("leader: joining %q: %w", e.name, err)
 	}
-	e.session, e.alarm = session, e.clock.afterFunc(never, e.tick)
-	e.advance(e.now())
+	e.session = session
+	e.shared = shareStore(e)
+	e.timer = e.clock.afterFunc(never, e.tick)
+	now := e.now()
+	e.obey(now, e.shared.lastOrders())
+	e.advance(now)
 	return nil
+}
+
+// Run starts the Elector, and stops it with a full drain when ctx ends. It returns
+// the error of [Elector.Start] or [Elector.Stop], and so nil after a clean stop. It
+// also returns if somebody else calls Stop. Run fits errgroup and oklog/run.
+func (e *Elector) Run(ctx context.Context) error {
+	if err := e.Start(); err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+	case <-e.done:
+	}
+	return e.Stop(context.Background())
 }
 
 // Stop leaves the election for good. A leader first drains and hands over, as in
@@ -116,9 +146,10 @@ func (e *Elector) Stop(ctx context.Context) error {
 		e.stopping = true
 		e.stepDown(now, ReasonStopped)
 	})
-	if innermost(ctx).of(e) != nil {
+	if e.workOf(ctx) != nil {
 		return nil
 	}
+	// An Elector that has already stopped says so, even if ctx has ended too.
 	select {
 	case <-e.done:
 		return e.stopErr
@@ -137,81 +168,34 @@ func (e *Elector) Stop(ctx context.Context) error {
 	}
 }
 
+// finish completes a Stop.
+func (e *Elector) finish(now instant) {
+	if t := e.term; t != nil {
+		e.stopErr = t.err
+		e.term = nil
+	}
+	e.status.Reason = ReasonStopped
+	e.status.Last = e.view.leader
+	e.announce(RoleStopped, Info{}, now)
+	if e.session == nil {
+		close(e.done)
+		return
+	}
+	e.timer.Stop()
+	e.inOrder(func() {
+		e.background.Wait()
+		e.shared.leave(e)
+		e.session.Close()
+		close(e.done)
+	})
+}
+
 // IsLeader reports whether this node leads right now. It reads the clock, and is
 // false from the moment stepping down begins. To keep the term from being handed
 // over in the middle of some work, use [Elector.Do].
 func (e *Elector) IsLeader() bool {
 	t := e.leading.Load()
 	return t != nil && t.valid()
-}
-
-// Resign drains, hands the term to the next in line and returns; this node stays
-// a candidate, and with nobody in line it begins a new term. On a follower it
-// returns [ErrNotLeader]. After an error from the store the term has still ended.
-//
-// If ctx ends first, the handover goes on. Given the context of running work,
-// Resign only begins the handover, which cannot finish before that work does.
-func (e *Elector) Resign(ctx context.Context) error {
-	return e.handOver(ctx, ReasonResigned, Candidate{})
-}
-
-// Transfer is [Elector.Resign] with a chosen successor. It fails before draining
-// unless exactly one candidate has that ID, and does nothing if that is this
-// node. If the candidate leaves during the drain, the term goes to the next in
-// line and Transfer returns an error.
-func (e *Elector) Transfer(ctx context.Context, id string) error {
-	id, err := cleanText("ID", id)
-	if err != nil {
-		return fmt.Errorf("leader: %w", err)
-	}
-	if !e.IsLeader() {
-		return ErrNotLeader
-	}
-	lineCtx, cancel := context.WithTimeout(ctx, e.timeout())
-	defer cancel()
-	line, err := e.session.Line(lineCtx)
-	if err != nil {
-		return fmt.Errorf("leader: listing the candidates: %w", err)
-	}
-	var matches []Candidate
-	for _, c := range append(line, e.self) {
-		if c.ID == id {
-			matches = append(matches, c)
-		}
-	}
-	switch {
-	case len(matches) == 0:
-		return fmt.Errorf("leader: none of the %d candidates in line has the ID %q: check it, and that the node is running", len(line), id)
-	case len(matches) > 1:
-		return fmt.Errorf("leader: %d candidates have the ID %q: give each its own with WithID", len(matches), id)
-	case matches[0].Nonce == e.self.Nonce:
-		return nil
-	}
-	return e.handOver(ctx, ReasonTransferred, matches[0])
-}
-
-func (e *Elector) handOver(ctx context.Context, why Reason, heir Candidate) error {
-	var t *term
-	e.update(func(now instant) {
-		if e.stepDown(now, why) {
-			e.term.heir = heir
-		}
-		if e.term != nil && e.term.graceful && (heir.Nonce == "" || heir == e.term.heir) {
-			t = e.term
-		}
-	})
-	if t == nil {
-		return ErrNotLeader
-	}
-	if innermost(ctx).of(e) != nil {
-		return nil
-	}
-	select {
-	case <-t.settled:
-		return t.err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // update runs change under the lock, with the state brought up to date before
@@ -225,4 +209,5 @@ func (e *Elector) update(change func(now instant)) {
 	e.advance(now)
 }
 
+// tick brings the state up to date.
 func (e *Elector) tick() { e.update(func(instant) {}) }

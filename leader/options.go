@@ -11,6 +11,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/tenure/tenure/internal/steering"
 )
 
 const (
@@ -25,12 +27,13 @@ const (
 type Option func(*config) error
 
 type config struct {
-	self     Candidate
-	interval time.Duration
-	drain    time.Duration
-	logger   *slog.Logger
-	observe  bool
-	clock    clock
+	self          Candidate
+	renewInterval time.Duration
+	drainTimeout  time.Duration
+	steering      *steering.Control // nil unless the Elector is a shard's
+	logger        *slog.Logger
+	observe       bool
+	clock         clock
 }
 
 // WithID sets the name under which others see this node. The default is the
@@ -73,7 +76,7 @@ func WithRenewInterval(d time.Duration) Option {
 		if d < time.Millisecond {
 			return fmt.Errorf("renew interval %v is too short: use at least 1ms", d)
 		}
-		c.interval = d
+		c.renewInterval = d
 		return nil
 	}
 }
@@ -85,7 +88,10 @@ func WithDrainTimeout(d time.Duration) Option {
 		if d < 0 {
 			return fmt.Errorf("drain timeout %v is negative: use 0 to cancel work at once", d)
 		}
-		c.drain = min(d, never)
+		if d > 0 && d < time.Millisecond {
+			return fmt.Errorf("drain timeout %v looks like a number without a unit: write it like %d*time.Second, or use 0 to cancel work at once", d, int64(d))
+		}
+		c.drainTimeout = min(d, never)
 		return nil
 	}
 }
@@ -121,9 +127,9 @@ func WithObserveOnly() Option {
 
 func newConfig(opts []Option) (config, error) {
 	c := config{
-		self:  Candidate{Nonce: rand.Text(), TTL: defaultTTL},
-		drain: defaultDrain,
-		clock: &systemClock{time.Now()},
+		self:         Candidate{Nonce: rand.Text(), TTL: defaultTTL},
+		drainTimeout: defaultDrain,
+		clock:        &systemClock{time.Now()},
 	}
 	for _, opt := range opts {
 		if opt == nil {
@@ -137,11 +143,11 @@ func newConfig(opts []Option) (config, error) {
 		host, _ := os.Hostname() // without one, the suffix still tells nodes apart
 		c.self.ID = host + "-" + strings.ToLower(c.self.Nonce[:8])
 	}
-	if c.interval == 0 {
-		c.interval = c.self.TTL / 3
+	if c.renewInterval == 0 {
+		c.renewInterval = c.self.TTL / 3
 	}
-	if most := c.self.TTL / 5 * 4; c.interval > most {
-		return c, fmt.Errorf("renew interval %v leaves no room within the TTL of %v: use at most %v", c.interval, c.self.TTL, most)
+	if most := c.self.TTL / 5 * 4; c.renewInterval > most {
+		return c, fmt.Errorf("renew interval %v leaves no room within the TTL of %v: use at most %v", c.renewInterval, c.self.TTL, most)
 	}
 	if c.logger == nil {
 		c.logger = slog.Default()

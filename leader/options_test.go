@@ -35,10 +35,11 @@ func TestBadInputNamesTheValueAndTheFix(t *testing.T) {
 		"TTL 99ms is out of range: use 100ms": leader.WithTTL(99 * time.Millisecond),
 		"TTL 5ns":                             leader.WithTTL(5),
 		"TTL 25h0m0s":                         leader.WithTTL(25 * time.Hour),
-		"5s leaves no room within the TTL of 5s: use at most 4s": leader.WithRenewInterval(5 * time.Second),
-		"interval 0s is too short":                               leader.WithRenewInterval(0),
-		"drain timeout -1s":                                      leader.WithDrainTimeout(-time.Second),
-		`ID "a\nb"`:                                              leader.WithID("a\nb"),
+		"5s leaves no room within the TTL of 5s: use at most 4s":                leader.WithRenewInterval(5 * time.Second),
+		"interval 0s is too short":                                              leader.WithRenewInterval(0),
+		"drain timeout -1s":                                                     leader.WithDrainTimeout(-time.Second),
+		"30ns looks like a number without a unit: write it like 30*time.Second": leader.WithDrainTimeout(30),
+		`ID "a\nb"`: leader.WithID("a\nb"),
 	} {
 		check(want, store, "x", opt)
 	}

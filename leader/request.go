@@ -4,29 +4,34 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 )
 
 const (
-	remembered = 8       // requests whose time of leaving is kept
+	remembered = 8       // how many requests a lease can still count from
 	maxToken   = 1 << 62 // far enough from overflow
+	maxLosses  = 3       // new placeholders in a row that a healthy store may answer with
 )
 
-// calls is the Elector's memory of its requests. Times are monotonic.
-type calls struct {
-	busy   bool // a request is under way; there is never a second
-	seq    uint64
-	recent [remembered]struct {
+var errKeepsLosing = errors.New("leader: the store keeps losing the election's record: check whether it evicts keys, or something deletes them")
+
+// requests is the Elector's memory of what it has asked the store. Times are monotonic.
+type requests struct {
+	inFlight bool // there is never a second request under way
+	seq      uint64
+	recent   [remembered]struct {
 		seq      uint64
 		leaseEnd instant // of a lease that counts from this request
 	}
-	due      time.Duration // of the next renewal or poll
+	dueAt    time.Duration // of the next renewal or poll
 	retryAt  time.Duration // after an error, nothing is sent before this
-	standing bool          // the store may have this node in line
+	inLine   bool          // the store may have this node in line
 	claim    claim         // the last one
 	released int64         // the last token that this node gave up
-	err      error         // of the last request
+
+	err      error // of the last request
+	answered bool  // some request has succeeded
+	losses   int   // replies in a row that held a new placeholder
 }
 
 // A claim asks for a new term in the place of one version of the record.
@@ -36,105 +41,141 @@ type claim struct {
 	at      time.Duration // of the first try
 }
 
-func (c *calls) hurry() { c.due, c.retryAt = 0, 0 }
+// hurry makes the next request due at once.
+func (r *requests) hurry() { r.dueAt, r.retryAt = 0, 0 }
 
-// A call is one request to the store: a swap if token is set, a release if
-// handover is, and otherwise a read.
-type call struct {
+// An operation names a method of [Session].
+type operation int
+
+const (
+	opRead operation = iota
+	opSwap
+	opRelease
+)
+
+// A request is one call of the store.
+type request struct {
 	Request
-	version  string // of the record in view when the call left
-	token    int64
-	handover Handover
+	op       operation
+	token    int64    // for opSwap
+	handover Handover // for opRelease
+	version  string   // of the record in view when the request left
+	sent     instant
 }
 
-// timeout leaves a leader time for a second try before its lease ends.
-func (e *Elector) timeout() time.Duration { return min(e.self.TTL/3, 5*time.Second) }
-
-// request sends c, and does not wait for the reply.
-func (e *Elector) request(sent instant, c *call) {
-	v, calls := &e.view, &e.calls
-	calls.busy = true
-	calls.seq++
-	slot := &calls.recent[calls.seq%remembered]
-	slot.seq, slot.leaseEnd = calls.seq, e.leaseFrom(sent)
-	calls.due, calls.standing = sent.mono+e.interval, e.standing(sent)
-	c.version, c.Request = v.Version, Request{
-		Seq:      calls.seq,
-		Standing: calls.standing,
-		Leading:  e.term != nil && e.term.alive.Err() == nil,
-		Token:    max(v.spent, v.Token),
-		TTL:      v.longest,
+func (r *request) do(ctx context.Context, s Session) (Snapshot, error) {
+	switch r.op {
+	case opSwap:
+		return s.Swap(ctx, r.Request, r.version, r.token)
+	case opRelease:
+		return s.Release(ctx, r.Request, r.handover)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), e.timeout())
-	done := func(reply Snapshot, err error) {
+	return s.Read(ctx, r.Request)
+}
+
+// requestTimeout leaves a leader time for a second try before its lease ends.
+func (e *Elector) requestTimeout() time.Duration { return min(e.self.TTL/3, 5*time.Second) }
+
+// send completes r and sends it. It does not wait for the reply.
+func (e *Elector) send(now instant, r *request) {
+	v, reqs := &e.view, &e.requests
+	reqs.inFlight = true
+	reqs.seq++
+	reqs.dueAt = now.mono + e.renewInterval
+	reqs.inLine = e.standing(now)
+	slot := &reqs.recent[reqs.seq%remembered]
+	slot.seq, slot.leaseEnd = reqs.seq, e.leaseFrom(now)
+
+	r.version, r.sent = v.Version, now
+	r.Request = Request{
+		Seq:      reqs.seq,
+		Standing: reqs.inLine,
+		Leading:  e.term != nil && e.term.hasLease(now),
+		Token:    max(v.tokenFloor, v.Token),
+		TTL:      e.longestTTL(),
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), e.requestTimeout())
+	go func() {
+		reply, err := r.do(ctx, e.session)
 		cancel()
-		e.update(func(now instant) { e.receive(sent, now, c, reply, err) })
-	}
-	if s, ok := e.session.(sender); ok {
-		s.Send(ctx, c.Request, c.version, c.token, c.handover, done)
-	} else {
-		go func() { done(c.await(ctx, e.session)) }()
-	}
-}
-
-// A sender is a Session that needs no goroutine to wait for each reply, which with
-// thousands of elections is most of their memory. Send makes the request that await
-// would, does not block, and calls done once, from another goroutine.
-type sender interface {
-	Send(ctx context.Context, r Request, version string, token int64, h Handover, done func(Snapshot, error))
-}
-
-func (c *call) await(ctx context.Context, s Session) (Snapshot, error) {
-	switch {
-	case c.token != 0:
-		return s.Swap(ctx, c.Request, c.version, c.token)
-	case c.handover.Token != 0:
-		return s.Release(ctx, c.Request, c.handover)
-	}
-	return s.Read(ctx, c.Request)
+		e.update(func(now instant) { e.receive(now, r, reply, err) })
+	}()
 }
 
 // receive takes in the result of a request.
-func (e *Elector) receive(sent, now instant, c *call, s Snapshot, err error) {
-	v, calls := &e.view, &e.calls
+func (e *Elector) receive(now instant, r *request, reply Snapshot, err error) {
+	v, reqs := &e.view, &e.requests
+	reqs.inFlight = false
 	if err == nil {
-		err = e.verify(c, s)
+		err = e.verify(r, reply)
 	}
-	calls.busy = false
-	e.stats.countRequest(now.mono-sent.mono, err)
-	e.noteOutage(err)
 	if err == nil {
-		v.ahead, v.outranked = s.Ahead, s.Outranked
-		e.learn(now, s, v.Version == c.version)
+		reqs.answered = true
+		v.ahead, v.outranked = reply.Ahead, reply.Outranked
+		e.learn(now, reply, v.Version == r.version)
+		v.confirmedAt = r.sent.mono
 		e.acceptLease(now)
+		err = reqs.countLosses(r, reply)
 	}
+	e.stats.countRequest(now.mono-r.sent.mono, err)
+	e.logOutage(err)
+	reqs.err = err
+
 	// A claim can succeed and still give no lease, if it rests on an old vote.
-	if err != nil || c.token != 0 && e.term == nil && e.holds() && e.standing(now) {
-		calls.due, calls.retryAt = 0, now.mono+min(e.interval, e.self.TTL/20)
+	if err != nil || r.op == opSwap && e.term == nil && e.holds() && e.mayLead() {
+		reqs.dueAt = 0
+		reqs.retryAt = now.mono + min(e.renewInterval, e.self.TTL/20)
 	}
 	if now.mono >= v.leaderUntil {
 		v.leader = Info{}
 	}
-	if t := e.term; t != nil && c.handover.Token == t.token {
-		if err != nil {
-			err = fmt.Errorf("leader: releasing term %d: %w", t.token, err)
-		} else if t.heir.Nonce != "" && s.Nonce != t.heir.Nonce {
-			err = fmt.Errorf("leader: term %d has ended, but %q was no longer there to take over", t.token, t.heir.ID)
-		}
-		e.dropTerm(err)
+	if t := e.term; t != nil && r.op == opRelease {
+		e.receiveRelease(now, t, reply, err)
 	}
 }
 
-// verify returns why the reply to c cannot be used.
-func (e *Elector) verify(c *call, s Snapshot) error {
+// receiveRelease ends t, unless its release met a placeholder and may be tried again.
+func (e *Elector) receiveRelease(now instant, t *term, reply Snapshot, err error) {
 	switch {
-	case c.token != 0 && s.Version == c.version && s.State != Foreign,
-		c.handover.Token != 0 && s.Token == c.handover.Token && s.Nonce == e.self.Nonce:
+	case err != nil:
+		err = fmt.Errorf("leader: releasing term %d: %w", t.token, err)
+	case reply.State == Lost && reply.Once && t.hasLease(now) && !t.releaseRetried:
+		// The release has certainly handed nothing over, so the lease is still this node's.
+		t.releaseRetried = true
+		return
+	case reply.State == Lost && t.hasLease(now):
+		err = fmt.Errorf("leader: term %d has ended, but the store lost its record, so the next leader may have to wait one TTL", t.token)
+	case t.successor.Nonce != "" && reply.Nonce != t.successor.Nonce:
+		err = fmt.Errorf("leader: term %d has ended, but %q was no longer there to take over", t.token, t.successor.ID)
+	}
+	e.dropTerm(now, err)
+}
+
+// countLosses returns an error when the store loses each placeholder before the next
+// request. Nobody could then lead, and the holder would try to restore its term
+// without a pause.
+func (r *requests) countLosses(sent *request, reply Snapshot) error {
+	if reply.State != Lost || reply.Version == sent.version {
+		r.losses = 0
+		return nil
+	}
+	r.losses++
+	if r.losses > maxLosses {
+		return errKeepsLosing
+	}
+	return nil
+}
+
+// verify returns why the reply to r cannot be used.
+func (e *Elector) verify(r *request, reply Snapshot) error {
+	switch {
+	case r.op == opSwap && reply.Version == r.version && reply.State != Foreign,
+		r.op == opRelease && reply.Token == r.handover.Token && reply.Nonce == e.self.Nonce:
 		return errors.New("leader: the store ignored a change whose condition held")
-	case e.unconfirmed(s):
+	case e.unconfirmed(reply):
 		return errors.New("leader: no vote has confirmed the primary since this node claimed its term")
 	}
-	return s.check()
+	return reply.check()
 }
 
 func (r Record) check() error {
@@ -145,14 +186,4 @@ func (r Record) check() error {
 			r.State, r.Token, r.TTL)
 	}
 	return nil
-}
-
-func (e *Elector) noteOutage(err error) {
-	switch was := e.calls.err; {
-	case err != nil && was == nil:
-		e.log(slog.LevelWarn, "store is failing", slog.Any("error", err))
-	case err == nil && was != nil:
-		e.log(slog.LevelInfo, "store has recovered")
-	}
-	e.calls.err = err
 }

@@ -12,10 +12,9 @@ import (
 
 // A verdict is what the checks remember of the election.
 type verdict struct {
-	last   *process      // whose term began last
-	since  time.Duration // when
-	floor  int64         // the next term's token must be higher
-	rested time.Duration // when every back-off after failed work is over
+	last  *process      // whose term began last
+	since time.Duration // when
+	floor int64         // the next term's token must be higher
 }
 
 // A dossier is what the checks remember of a process. None of it is taken from
@@ -25,9 +24,9 @@ type dossier struct {
 	steppedDown int64         // the last term that it was told to end
 	ended       int64         // the last term that it was seen not to lead
 	claimedAt   time.Duration // when it last asked for a term
-	rest        time.Duration
 
 	lore          lore
+	ttlShownAt    time.Duration // when it last heard of a TTL as long as that of its lore
 	highestShown  int64
 	announcements int
 
@@ -93,8 +92,8 @@ func (s *sim) admitted(p *process, t *task) {
 	p.logf("LEADS term %s", shortToken(t.token))
 	s.tally.terms++
 	switch {
-	case p.observer || p.stopping:
-		s.failf("unwanted term: %s leads, and is an observer or was stopped", p.name)
+	case p.observer || p.stopping || p.withdrawn:
+		s.failf("unwanted term: %s leads, and is an observer or was stopped or paused", p.name)
 	case len(p.tasks) > 1:
 		s.failf("overlapping work: %s began a term before %v had returned", p.name, p.tasks[0])
 	}
@@ -192,10 +191,17 @@ type lore struct {
 func (l lore) with(m lore) lore { return lore{max(l.ttl, m.ttl), max(l.token, m.token)} }
 
 // hears notes a record that p is shown. It may ignore one that could be out of
-// date, and a term of its own that it never leads.
+// date, and a term of its own that it never leads. It may forget a TTL long after
+// the last record that had it.
 func (p *process) hears(data stored, latest bool) {
 	if data.Nonce != p.self.Nonce && (latest || data.Token > p.highestShown) {
+		if data.lore.ttl >= p.lore.ttl {
+			p.ttlShownAt = p.s.now
+		}
 		p.lore = p.lore.with(data.lore)
+	}
+	if data.State == leader.Held && !p.observer && p.s.now-p.ttlShownAt > p.lore.ttl*7/5 {
+		p.lore.ttl = p.self.TTL
 	}
 	p.highestShown = max(p.highestShown, data.Token)
 }
@@ -219,95 +225,4 @@ func (s *sim) checkSwap(r *request, old leader.Record) {
 		s.logf("", "%s could not know the last token, so the next may be lower", r.p.name)
 		s.verdict.floor = 0
 	}
-}
-
-// Liveness, checked once the faults have ended
-
-// awaitLeader waits for a term that lasts, and of which everybody knows.
-func (s *sim) awaitLeader() {
-	s.catchUp()
-	quiet := max(s.calm+cutNotice, s.verdict.rested)
-	head, limit := s.leader(), quiet+5*s.longest
-	settled := len(s.procs) == s.nodes && !slices.ContainsFunc(s.procs, func(p *process) bool { return p.stopping })
-	if !settled && s.now < limit {
-		head = nil
-	}
-	switch {
-	case !settled && s.now >= limit:
-		s.failf("stuck: Stop has not returned")
-	case (head == nil || s.verdict.since > limit) && s.now >= limit:
-		s.failf("no leader: none has lasted, %v after the faults ended", s.now-s.calm)
-	case head == nil || s.now < max(quiet, s.verdict.since)+s.longest*5/4:
-		s.after(s.longest/4, s.awaitLeader)
-	default:
-		want := leader.Info{ID: head.ID(), Token: head.token}
-		for _, p := range s.procs {
-			if got, _ := p.Leader(); got != want {
-				s.failf("wrong leader: %s names %+v, and %s leads", p.name, got, head.name)
-			}
-		}
-		s.loseData(head)
-	}
-}
-
-// loseData checks, for some seeds, that a loss of data alone costs no change of leader.
-func (s *sim) loseData(head *process) {
-	token := head.token
-	// A placeholder with a higher token rightly ends the term.
-	if s.chance(0.7) || slices.ContainsFunc(s.procs, func(p *process) bool { return p.highestShown > token }) {
-		s.handOver(head)
-		return
-	}
-	head.flush()
-	head.after(s.longest, func() {
-		if s.leader() != head || head.token != token {
-			s.failf("needless change: %s did not restore its term", head.name)
-		}
-		s.handOver(head)
-	})
-}
-
-// handOver ends the run with a Resign on a healthy network. Work that outlasts
-// the lease must finish, and the best candidate must lead one round trip later.
-func (s *sim) handOver(head *process) {
-	lasts, trip := min(head.drain*3/4, head.self.TTL*6/5), 2*s.latency
-	// The successor must ask for itself if its vote is old, or if it knows a higher token.
-	mayAsk := s.silent || s.renewFirst || s.voters || s.wildClocks
-	if s.silent {
-		trip = s.longest
-	} else if mayAsk {
-		trip *= 3 // it may have a poll to finish first
-	}
-	if s.voters {
-		trip += s.longest / 8 // and wait for a new vote
-	}
-	var work *task
-	began := s.now
-	head.after(0, func() { work = head.do(context.Background(), lasts) })
-	head.after(0, func() {
-		head.logf("calls Resign")
-		head.mustStepDown()
-		head.call("Resign", func() error { return head.Resign(context.Background()) }, func(err error) {
-			if err != nil || lasts > 0 && work.cancelled {
-				s.failf("no drain: on a healthy network, Resign on %s returned %v; its work was cancelled: %v", head.name, err, work.cancelled)
-			}
-		})
-	})
-	// The release may have to wait for a renewal that is under way.
-	head.after(lasts+2*s.latency+trip+time.Microsecond, func() {
-		s.over = true
-		next := s.leader()
-		if next == nil || next == head {
-			s.failf("slow handover: nobody took over from %s in time", head.name)
-			return
-		}
-		if next.claimedAt >= began && !mayAsk {
-			s.failf("slow handover: %s made a request of its own before it led", next.name)
-		}
-		for _, p := range s.procs {
-			if p != head && !p.observer && p.self.Priority > next.self.Priority {
-				s.failf("wrong successor: %s leads, and %s has a higher priority", next.name, p.name)
-			}
-		}
-	})
 }

@@ -13,7 +13,7 @@ const cutNotice = 80 * time.Millisecond
 func (s *sim) scheduleFaults() {
 	kinds := []func(*process){(*process).work, (*process).resign}
 	for _, kind := range []func(*process){
-		(*process).work, (*process).resign, (*process).transfer, (*process).stop, (*process).failLoop,
+		(*process).work, (*process).resign, (*process).transfer, (*process).stop, (*process).failLoop, (*process).withdraw,
 		(*process).crash, (*process).pause, (*process).stepClock, (*process).wake,
 		(*process).partition, (*process).partition, (*process).slowDown, (*process).flush, (*process).failOver,
 	} {
@@ -105,11 +105,24 @@ func (p *process) stop() {
 }
 
 func (p *process) failLoop() {
-	if i := slices.IndexFunc(p.tasks, func(t *task) bool { return t.loop }); i >= 0 {
-		p.endTask(p.tasks[i], 0, errInjected)
-		p.rest = min(max(2*p.rest, p.self.TTL/10), 6*p.self.TTL)
-		p.s.verdict.rested = max(p.s.verdict.rested, p.s.now+p.rest*21/20)
+	p.failed = true
+	for range min(oneOf(p.s, 1, 1, 3), cap(p.failures)-len(p.failures)) {
+		p.logf("will have its function fail")
+		p.failures <- struct{}{}
 	}
+}
+
+func (p *process) withdraw() {
+	ctx := context.WithoutCancel(p.context())
+	p.logf("calls Pause")
+	p.withdrawn = true
+	p.mustStepDown()
+	p.call("Pause", func() error { return p.Pause(ctx) }, nil)
+	p.after(p.s.spell(), func() {
+		p.logf("calls Resume")
+		p.withdrawn = false
+		p.Resume()
+	})
 }
 
 // What happens to a machine

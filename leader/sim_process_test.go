@@ -26,6 +26,7 @@ type process struct {
 	self     leader.Candidate
 	listener leader.Listener
 	drain    time.Duration
+	interval time.Duration
 	observer bool
 
 	rate        float64 // of the monotonic clock
@@ -40,6 +41,9 @@ type process struct {
 	tasks          []*task
 	goroutines     atomic.Int32
 	stopping, dead bool
+	withdrawn      bool          // by Pause
+	failed         bool          // its function has been told to fail
+	failures       chan struct{} // each makes a function of WhileLeader fail
 
 	connection
 	dossier
@@ -53,13 +57,14 @@ func (s *sim) start(node int) {
 	p := &process{
 		s: s, node: node, name: fmt.Sprintf("%c%d", 'a'+node, s.started),
 		rate: oneOf(s, 0.975, 1, 1.025), suspends: s.chance(0.5), observer: node > 1 && s.chance(0.15),
-		clocks: []clockSetting{{wallOffset: s.wallOffset()}},
+		clocks: []clockSetting{{wallOffset: s.wallOffset()}}, failures: make(chan struct{}, 4),
 	}
 	id, ttl, priority := p.name[:1], oneOf(s, s.shortest, s.longest), oneOf(s, 0, 0, 0, 1, -1)
 	if s.twins {
 		id = "twin"
 	}
 	every := oneOf(s, ttl/3, ttl/3, ttl/3, ttl/6, ttl/2, ttl/5*4)
+	p.interval = every
 	p.drain = oneOf(s, 0, ttl/2, 2*ttl)
 	opts := []leader.Option{
 		leader.WithID(id), leader.WithTTL(ttl), leader.WithRenewInterval(every), leader.WithPriority(priority),
@@ -87,7 +92,18 @@ func (s *sim) start(node int) {
 		p.call("WhileLeader", func() error {
 			return p.WhileLeader(context.Background(), func(ctx context.Context) error { return p.runTask(ctx, &task{loop: true}) })
 		}, nil)
+		p.call("WhileLeader", func() error { return p.WhileLeader(context.Background(), p.runUntilFailure) }, nil)
 	})
+}
+
+// runUntilFailure is a second function of WhileLeader. The first never fails, and so marks each term.
+func (p *process) runUntilFailure(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-p.failures:
+		return errInjected
+	}
 }
 
 // kill ends p without a word to the store, and checks that nothing of it is left.

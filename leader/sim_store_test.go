@@ -75,6 +75,7 @@ type request struct {
 	route         *server
 	announcements int // that the sender had heard by then
 
+	copies   int // that reach a server
 	answered bool
 	done     chan struct{}
 	snapshot leader.Snapshot
@@ -197,7 +198,10 @@ func (s *sim) send(r *request) {
 			r.answer(leader.Snapshot{}, errInjected)
 		})
 	}
-	s.carry(p, p.muteUntil, func(delay time.Duration) { s.after(delay, func() { s.serve(r) }) })
+	s.carry(p, p.muteUntil, func(delay time.Duration) {
+		r.copies++
+		s.after(delay, func() { s.serve(r) })
+	})
 }
 
 // The server's side
@@ -217,6 +221,7 @@ func (s *sim) serve(r *request) {
 	data, line := srv.data, s.line(srv)
 	snapshot := rules.Snapshot(data.Record, line, p.self)
 	snapshot.Gone, snapshot.Voted = data.link != nil && data.link.closed, srv.voted[p]
+	snapshot.Once = r.copies == 1
 	s.carry(p, p.deafUntil, func(delay time.Duration) {
 		s.schedule(event{at: s.now + delay, p: p, unless: &r.answered, run: func() {
 			if r.line = line; r.op != "line" {

@@ -8,6 +8,7 @@ package leader_test
 //	sim_store_test.go    the store, its voters and the network
 //	sim_faults_test.go   what goes wrong, and what users do meanwhile
 //	sim_checks_test.go   the promise, and the assumptions that it rests on
+//	sim_liveness_test.go how long there is no leader
 //	sim_mutants_test.go  proof that it notices each rule being taken out
 
 import (

@@ -38,6 +38,8 @@ const (
 	ReasonResigned    Reason = "resigned"
 	ReasonTransferred Reason = "transferred"
 	ReasonStopped     Reason = "stopped"
+	ReasonPaused      Reason = "paused"
+	ReasonCordoned    Reason = "cordoned"      // an operator keeps this node from leading
 	ReasonWorkFailed  Reason = "work_failed"   // a function of WhileLeader failed
 	ReasonExpired     Reason = "lease_expired" // no renewal came through in time
 	ReasonSuperseded  Reason = "superseded"    // the store names another leader
@@ -58,12 +60,13 @@ type Status struct {
 	Reason Reason // empty before the first change
 	Err    error  // of the last request to the store, or [ErrNotStarted]
 	Last   Info   // once stopped: the other node that led then, if any
+	Paused bool   // by [Elector.Pause] or by a cordon, so this node does not stand
 
 	// Watch does not report changes in the rest.
 
 	Renewed   time.Time     // when this node last saw a lease granted or renewed
 	LeaseLeft time.Duration // of this node's own lease
-	TTL       time.Duration // the longest seen, which is how long a crash goes unnoticed
+	TTL       time.Duration // the longest in use, which is how long a crash goes unnoticed
 	Stuck     bool          // cancelled work has not returned, so this node does not stand
 }
 
@@ -81,8 +84,8 @@ func (e *Elector) Leader() (Info, bool) {
 }
 
 // Watch returns a channel that gets the current status and then, in order, each
-// change of role or leader and each start or end of a store outage. A slow reader
-// gets the latest. The channel is closed when ctx ends or the Elector has stopped.
+// change of role or leader, and each start or end of a pause or a store outage. A slow
+// reader gets the latest. The channel is closed when ctx ends or the Elector has stopped.
 func (e *Elector) Watch(ctx context.Context) <-chan Status {
 	ch := make(chan Status, 1)
 	registered := make(chan struct{})
@@ -132,47 +135,48 @@ func (e *Elector) unwatch(ch chan Status) {
 }
 
 func (e *Elector) currentStatus() Status {
-	var now instant // only a term's status depends on it
-	if t := e.term; t != nil {
-		if now = e.now(); t.alive.Err() == nil && !now.before(*t.lease.Load()) {
-			e.advance(now)
-		}
+	now := e.now()
+	if t := e.term; t != nil && t.active() && !t.hasLease(now) {
+		e.advance(now)
 	}
 	return e.statusAt(now)
 }
 
 func (e *Elector) statusAt(now instant) Status {
 	s := e.status
-	s.Err, s.Renewed, s.TTL = e.calls.err, e.view.renewed, max(e.view.longest, e.self.TTL)
+	s.Err, s.Paused = e.requests.err, e.pausedOrCordoned()
+	s.Renewed, s.TTL = e.view.renewed, max(e.longestTTL(), e.self.TTL)
 	if e.session == nil && !e.stopping {
 		s.Err = ErrNotStarted
 	}
-	if t := e.term; t != nil && t.alive.Err() == nil {
-		s.LeaseLeft = t.lease.Load().mono - now.mono
+	if t := e.term; t != nil && t.active() {
+		s.LeaseLeft = t.leaseEnd.Load().mono - now.mono
 	} else if t != nil {
-		s.Stuck = t.deadline == never && !t.idle()
+		s.Stuck = t.deadline == never && !t.drained()
 	}
 	return s
 }
+
+func (e *Elector) pausedOrCordoned() bool { return e.paused || e.cordon == cordonSet }
 
 func (e *Elector) role(now instant) Role {
 	switch t := e.term; {
 	case e.observe:
 		return RoleObserver
-	case t != nil && t.open.Err() == nil:
+	case t != nil && t.admits():
 		return RoleLeader
-	case t != nil && t.graceful && e.view.leader == (Info{}) && now.before(*t.lease.Load()):
+	case t != nil && t.graceful && e.view.leader == (Info{}) && t.hasLease(now):
 		return RoleDraining
-	case e.stopping && e.status.Role == RoleDraining && (t == nil || t.idle()):
+	case e.stopping && e.status.Role == RoleDraining && (t == nil || t.drained()):
 		return RoleDraining // it is about to have stopped, and never follows
 	}
 	return RoleFollower
 }
 
-// publish tells the log and the watchers what has changed.
+// publish works out the status, and announces it if it has changed.
 func (e *Elector) publish(now instant) {
 	was, role, info := e.status, e.role(now), e.view.leader
-	if e.stats.Requests == e.stats.Errors {
+	if !e.requests.answered {
 		info = Info{} // so that a node which knows the leader is also in line
 	}
 	switch role {
@@ -188,24 +192,29 @@ func (e *Elector) publish(now instant) {
 			}
 		}
 	}
-	if role != was.Role || info != was.Leader || (was.Err == nil) != (e.calls.err == nil) {
+	failing, wasFailing := e.requests.err != nil, was.Err != nil
+	if role != was.Role || info != was.Leader || failing != wasFailing || e.pausedOrCordoned() != was.Paused {
 		e.announce(role, info, now)
+	}
+	if !failing && info != (Info{}) {
+		e.outage, e.outageRank = nil, 0
 	}
 }
 
+// announce sets the status, and tells the log and the watchers.
 func (e *Elector) announce(role Role, info Info, now instant) {
 	s := &e.status
 	changed := role != s.Role || info != s.Leader
-	s.Role, s.Leader, s.Err = role, info, e.calls.err
+	s.Role, s.Leader = role, info
+	s.Err, s.Paused = e.requests.err, e.pausedOrCordoned()
 	// A drain with no work to wait for is not worth a line of its own.
-	if changed && e.session != nil && (role != RoleDraining || e.term != nil && !e.term.idle()) {
-		e.logChange()
+	if changed && e.session != nil && (role != RoleDraining || e.term != nil && !e.term.drained()) {
+		e.logChange(now)
 	}
-	// The watchers come last, because Go runs the goroutine woken last first.
 	status := e.statusAt(now)
 	for ch := range e.watchers {
 		select {
-		case <-ch: // the reader is slow
+		case <-ch: // the reader is slow, and gets the latest instead
 		default:
 		}
 		ch <- status

@@ -22,10 +22,11 @@ type Store interface {
 //
 // Read, Swap and Release each do three things. First, a record that is missing
 // or may have been rolled back becomes [Lost], and a Lost record's token and TTL
-// are raised to the request's. Then comes the method's own change, atomically
-// with its condition. Last, the caller is put in line, or keeps its place there,
-// if it is standing and does not hold the record; otherwise it leaves the line.
-// All three return the resulting record, whether or not the condition held.
+// are raised to the request's. (A token never falls, so a record whose token is
+// below the request's has been rolled back.) Then comes the method's own change,
+// atomically with its condition. Last, the caller is put in line, or keeps its place
+// there, if it is standing and does not hold the record; otherwise it leaves the
+// line. All three return the resulting record, whether or not the condition held.
 type Session interface {
 	// Read makes no change of its own.
 	Read(ctx context.Context, r Request) (Snapshot, error)
@@ -71,7 +72,7 @@ type Request struct {
 	Standing bool          // the caller wants to be handed a term
 	Leading  bool          // the caller has a valid lease
 	Token    int64         // the highest token that the caller has seen
-	TTL      time.Duration // the longest TTL that the caller has seen
+	TTL      time.Duration // the longest TTL that a lease may have, as far as the caller knows
 }
 
 // A Handover ends one term and begins the next.
@@ -102,8 +103,9 @@ type Record struct {
 	TTL     time.Duration
 	// Nonce, ID and Address are the holder's. A Foreign record has no nonce.
 	Nonce, ID, Address string
-	// Seq is the holder's request from which its lease counts. Zero makes a
-	// successor renew before it leads.
+	// Seq is the holder's request from which its lease counts. Zero gives no lease:
+	// the successor must Swap before it leads, and if it does not do so soon, the
+	// next in line takes the record.
 	Seq uint64
 }
 

@@ -3,7 +3,10 @@ package leader
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"time"
+
+	"github.com/tenure/tenure/internal/basics"
 )
 
 // MaxValueSize is the most bytes that a [Value] may hold.
@@ -34,6 +37,28 @@ type ValueStore interface {
 type Value struct {
 	Data    []byte
 	Version string // differs after every write; empty if the value is missing
+}
+
+// UpdateValue replaces the value under key by what change makes of it. If another
+// writer comes between, it pauses and calls change again, until ctx ends. A missing
+// value is passed as nil, and an error from change is returned as it is.
+func UpdateValue(ctx context.Context, s ValueStore, key string, keep time.Duration, change func(old []byte) ([]byte, error)) error {
+	for maxPause := time.Millisecond; ; maxPause = min(2*maxPause, time.Second) {
+		old, err := s.Value(ctx, key)
+		if err != nil {
+			return err
+		}
+		data, err := change(old.Data)
+		if err != nil {
+			return err
+		}
+		if _, err := s.SwapValue(ctx, key, old.Version, data, keep); !errors.Is(err, ErrConflict) {
+			return err
+		}
+		if !basics.Sleep(ctx, rand.N(maxPause)) {
+			return ctx.Err()
+		}
+	}
 }
 
 // An Inspector is a [Store] whose elections can be looked at without joining them.

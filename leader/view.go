@@ -2,45 +2,44 @@ package leader
 
 import (
 	"log/slog"
-	"math/bits"
+	"maps"
 	"time"
-)
-
-const (
-	// never is a duration that does not pass, and can still be added to.
-	never = time.Duration(1 << 61)
-
-	// A holder notices within cutNotice that its connection is cut, and then has
-	// cutGrace to renew. A challenger waits for both, and for the margin.
-	cutNotice = 80 * time.Millisecond
-	cutGrace  = 60 * time.Millisecond
-	goneWait  = (cutNotice + cutGrace) * 20 / 19
-
-	// stagger spaces out the challengers for a dead leader's term.
-	stagger = 5 * time.Millisecond
 )
 
 // A view is what this node has learned from the store. Times are monotonic.
 type view struct {
 	Record
-	voted     time.Time
-	since     time.Duration // when this version was first seen
-	ripe      time.Duration // when no lease can rest on this version any more
-	ahead     int
-	outranked bool
+	voted       time.Time
+	since       time.Duration // when this version was first seen
+	writtenAt   time.Duration // about when it was written; no lease rests on this
+	expiresAt   time.Duration // when no lease can rest on this version any more
+	confirmedAt time.Duration // when the last request left that was answered
+	ahead       int
+	outranked   bool
 
-	spent   int64         // a term here needs a token above this
-	longest time.Duration // the longest TTL seen
+	announced  bool                            // some announcement has arrived, so the store makes them
+	tokenFloor int64                           // a term of this node needs a token above this
+	ttls       map[time.Duration]time.Duration // the TTLs that a lease may have, and when each was last in view
+	previous   pastTerm                        // the last term to leave the record
 
 	leader      Info // another node that leads, until leaderUntil
 	leaderUntil time.Duration
 	renewed     time.Time
 }
 
+// A pastTerm is a term as its record last showed it.
+type pastTerm struct {
+	id        string
+	token     int64
+	renewedAt time.Duration
+	freed     bool // the record was Free afterwards, so the term was released
+}
+
+// holds reports whether the record in view names this node as its holder.
 func (e *Elector) holds() bool { return e.view.State == Held && e.view.Nonce == e.self.Nonce }
 
-// predates reports whether r is known to be older than the record in view.
-func (v *view) predates(r Record) bool {
+// newerThan reports whether the record in view is known to be newer than r.
+func (v *view) newerThan(r Record) bool {
 	if r.Token != v.Token {
 		return r.Token < v.Token
 	}
@@ -51,7 +50,7 @@ func (v *view) predates(r Record) bool {
 // its last claim. Such a record is neither used nor passed on: the one before it
 // may have stood still only because its holder had moved to a new primary.
 func (e *Elector) unconfirmed(s Snapshot) bool {
-	return s.Nonce == e.self.Nonce && !s.Voted.IsZero() && e.clock.at(s.Voted).mono < e.calls.claim.at
+	return s.Nonce == e.self.Nonce && !s.Voted.IsZero() && e.clock.at(s.Voted).mono < e.requests.claim.at
 }
 
 // learn takes in a snapshot. Unless it is known to be the latest, it may have
@@ -60,154 +59,116 @@ func (e *Elector) unconfirmed(s Snapshot) bool {
 func (e *Elector) learn(now instant, s Snapshot, latest bool) {
 	v := &e.view
 	if s.Version != v.Version {
-		if !latest && v.predates(s.Record) {
+		if !latest && v.newerThan(s.Record) {
 			return
 		}
-		e.replaceRecord(now, s.Record)
+		e.replaceRecord(now, s.Record, v.age(now, s))
 	}
 	v.voted = s.Voted
 	if s.Gone && s.State == Held {
-		v.ripe = min(v.ripe, now.mono+goneWait)
+		v.expiresAt = min(v.expiresAt, now.mono+goneWait)
 	}
 	if s.State == Foreign {
-		v.leaderUntil = now.mono + max(v.longest, e.self.TTL)
+		v.leaderUntil = now.mono + max(e.longestTTL(), e.self.TTL)
 	}
 }
 
-func (e *Elector) replaceRecord(now instant, r Record) {
+// age estimates how long ago the version in s, which is new to this node, was written.
+func (v *view) age(now instant, s Snapshot) time.Duration {
+	atMost := never
+	if v.Version != "" {
+		atMost = now.mono - max(v.confirmedAt, v.since) // another version was current then
+	}
+	switch {
+	case s.Age != AgeUnknown:
+		return min(s.Age, atMost)
+	case atMost < s.TTL:
+		return 0
+	}
+	return s.TTL
+}
+
+// replaceRecord puts a new version of the record in view.
+func (e *Elector) replaceRecord(now instant, r Record, age time.Duration) {
 	v := &e.view
-	was := v.State
-	v.Record, v.since, v.ripe = r, now.mono, now.mono+r.TTL
-	v.longest = max(v.longest, r.TTL)
+	old := v.Record
+	if old.State == Held && (r.State != Held || r.Token != old.Token) {
+		v.previous = pastTerm{id: old.ID, token: old.Token, renewedAt: v.writtenAt}
+	}
+	v.Record = r
+	v.since, v.writtenAt = now.mono, now.mono-age
+	v.rememberTTLs(now, old)
+	v.expiresAt = now.mono + e.watchTime()
 	if !e.holds() {
-		v.spent = max(v.spent, r.Token)
+		v.tokenFloor = max(v.tokenFloor, r.Token)
 	}
 	if t := e.term; t != nil {
 		if ours := e.holds() && r.Token == t.token || r.State == Lost && r.Token <= t.token; !ours {
-			t.abort(now, ReasonSuperseded)
+			t.loseLease(now, ReasonSuperseded)
 		}
 	}
 
 	switch {
 	case r.State == Lost:
-		// The leader that we knew may well restore its term, so it is not forgotten.
-		v.ripe = now.mono + v.longest
-		if was != Lost && e.term == nil && !e.observe {
-			e.log(slog.LevelInfo, "the election is new or its record was lost; waiting one TTL in case a lease still runs",
-				slog.Duration("wait", v.longest))
+		// The leader that this node knew may well restore its term, so it is not forgotten.
+		if old.State != Lost && e.term == nil && !e.observe {
+			e.logRoutine(slog.LevelInfo, "the election is new or its record was lost; waiting one TTL in case a lease still runs",
+				slog.Duration("wait", e.longestTTL()))
 		}
 	case r.State == Free:
-		v.leader, v.ripe = Info{}, now.mono
+		v.leader = Info{}
+		v.previous.freed = true
 	case e.holds():
 		v.leader, v.renewed = Info{}, time.Now()
 	default:
-		info := Info{ID: r.ID, Token: r.Token, Address: v.leader.Address}
+		v.leader = Info{ID: r.ID, Token: r.Token}
+		v.leader.Address, _ = cleanAddress(r.Address) // a bad address is no address
 		if r.State == Foreign {
-			info.Token = 0
+			v.leader.Token = 0
 		}
-		if info != v.leader {
-			info.Address, _ = cleanAddress(r.Address) // a bad address is no address
-		}
-		v.leader, v.leaderUntil, v.renewed = info, v.ripe, time.Now()
+		// A holder that has not renewed for its TTL is waited out, but not named as leader.
+		v.leaderUntil, v.renewed = v.writtenAt+r.TTL, time.Now().Add(-age)
 	}
 }
 
-// acceptLease begins or extends the term if the record gives this node a lease.
-func (e *Elector) acceptLease(now instant) {
-	lease, ok := e.lease()
-	switch t := e.term; {
-	case !ok:
-	case t != nil:
-		if t.alive.Err() == nil && lease.mono > t.lease.Load().mono {
-			t.lease.Store(&lease)
-		}
-	// A lease that is nearly over is renewed first, so that the term is not cut short.
-	case e.standing(now) && e.view.Token > e.view.spent && now.add(2*e.margin()).before(lease):
-		why := ReasonHandedOver
-		if e.view.Token == e.calls.claim.token {
-			why = ReasonElected
-		}
-		e.beginTerm(e.view.Token, lease, why)
-		// The lease may count from an earlier request than the last one.
-		e.calls.due = min(e.calls.due, lease.mono-(e.self.TTL-e.margin())+e.interval)
-	}
-}
-
-// lease returns the end of the lease that the record gives this node. It is the
-// same whether the node took the record, renewed it or was handed it, and whether
-// it learned so from the reply, an announcement or a later poll.
-func (e *Elector) lease() (end instant, ok bool) {
-	sent := e.calls.recent[e.view.Seq%remembered]
-	if !e.holds() || e.view.Seq == 0 || sent.seq != e.view.Seq {
-		return instant{}, false
-	}
-	if e.view.voted.IsZero() {
-		return sent.leaseEnd, true
-	}
-	return earlier(sent.leaseEnd, e.leaseFrom(e.clock.at(e.view.voted))), true
-}
-
-// margin covers the difference between two nodes' clock rates.
-func (e *Elector) margin() time.Duration { return e.self.TTL / 20 }
-
-func (e *Elector) leaseFrom(start instant) instant { return start.add(e.self.TTL - e.margin()) }
-
-func (e *Elector) standing(now instant) bool {
-	return !e.observe && !e.stopping && now.mono >= e.restAt && (e.term == nil || e.term.idle())
-}
-
-// claimAt returns when this node may try to take the record.
-func (e *Elector) claimAt() time.Duration {
+// watchTime returns for how long the record in view must stay unchanged before a
+// challenger may take it.
+func (e *Elector) watchTime() time.Duration {
 	v := &e.view
 	switch {
-	case v.State == Free || e.holds():
-		return v.since
-	case v.State != Held && v.State != Lost:
-		return never
-	case v.outranked:
-		// Long enough for the better candidate to have seen this version by polling.
-		return v.ripe + v.TTL/2 + stagger*time.Duration(bits.Len(uint(v.ahead)))
+	case v.State == Lost:
+		return e.longestTTL()
+	case v.Seq != 0:
+		return v.TTL
+	case v.announced:
+		// No lease rests on a record without a Seq, so the wait only gives the successor
+		// time to hear of its term and take it up.
+		return v.TTL / 10
 	}
-	return v.ripe + stagger*time.Duration(bits.Len(uint(v.ahead)))
+	return min(max(e.renewInterval, v.TTL/3)+v.TTL/10, v.TTL) // the successor learns by polling
 }
 
-// nextToken is at least the time, which carries tokens over a total loss of data.
-func (e *Elector) nextToken(now instant) int64 {
-	return max(e.view.spent+1, e.view.Token+1, now.wall.Microseconds())
-}
-
-// listener is an Elector as its store sees it.
-type listener Elector
-
-func (l *listener) Announce(s Snapshot) {
-	if e := (*Elector)(l); s.check() == nil {
-		e.update(func(now instant) {
-			if !e.unconfirmed(s) {
-				e.learn(now, s, false)
-			}
-		})
+// rememberTTLs notes the TTLs of the record in view and of the one that it replaced. It
+// forgets a TTL once a later term has been seen for longer than such a lease could last.
+func (v *view) rememberTTLs(now instant, old Record) {
+	if v.ttls == nil {
+		v.ttls = map[time.Duration]time.Duration{}
+	}
+	v.ttls[old.TTL] = now.mono
+	v.ttls[v.TTL] = now.mono
+	if v.State == Held {
+		maps.DeleteFunc(v.ttls, func(ttl, seenAt time.Duration) bool { return now.mono-seenAt > ttl*3/2 })
 	}
 }
 
-func (l *listener) Wake() {
-	e := (*Elector)(l)
-	e.update(func(instant) { e.calls.hurry() })
-}
-
-// Cut shortens every lease that was asked for before now: its record may name
-// the connection that has closed.
-func (l *listener) Cut() {
-	e := (*Elector)(l)
-	e.update(func(now instant) {
-		end := now.add(cutGrace)
-		for i := range e.calls.recent {
-			sent := &e.calls.recent[i]
-			sent.leaseEnd = earlier(sent.leaseEnd, end)
-		}
-		if t := e.term; t != nil {
-			end = earlier(*t.lease.Load(), end)
-			t.lease.Store(&end)
-			e.calls.hurry()
-		}
-	})
+// longestTTL returns the longest TTL that a lease in this election may have, as far as
+// this node knows.
+func (e *Elector) longestTTL() (longest time.Duration) {
+	if !e.observe {
+		longest = e.self.TTL
+	}
+	for ttl := range e.view.ttls {
+		longest = max(longest, ttl)
+	}
+	return longest
 }

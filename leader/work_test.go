@@ -3,9 +3,7 @@ package leader_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
-	"slices"
 	"testing"
 	"time"
 
@@ -18,7 +16,8 @@ func TestWorkContextBehavesLikeAnyOther(t *testing.T) {
 	onFakeTime(t, func(w *world) {
 		a := w.start("a")
 		_, ok := leader.Token(w.Context())
-		w.want(!ok && leader.Draining(w.Context()) == nil, "nothing in a plain context")
+		_, named := leader.Election(w.Context())
+		w.want(!ok && !named && leader.Draining(w.Context()) == nil, "nothing in a plain context")
 
 		parent, cancel := context.WithTimeoutCause(context.WithValue(w.Context(), key{}, "value"), interval, errInjected)
 		defer cancel()
@@ -26,6 +25,8 @@ func TestWorkContextBehavesLikeAnyOther(t *testing.T) {
 			child, cancel := context.WithCancel(ctx)
 			defer cancel()
 			token, _ := leader.Token(child)
+			name, _ := leader.Election(child)
+			w.want(name == "test", "the election's name")
 			_, hasDeadline := child.Deadline()
 			w.want(token == a.token() && hasDeadline && child.Value(key{}) == "value", "the token, deadline and values")
 			<-child.Done()
@@ -106,52 +107,23 @@ func TestPanicFreesItsPlace(t *testing.T) {
 	})
 }
 
-func TestWhileLeaderRunsOnceInEveryTerm(t *testing.T) {
+type codeError struct{ code int }
+
+func (codeError) Error() string { return "coded" }
+
+func TestErrorOfWorkKeepsItsChain(t *testing.T) {
 	onFakeTime(t, func(w *world) {
-		a := w.node("a")
-		ctx, cancel := context.WithCancel(w.Context())
-		ran := make(chan int64, 10)
-		loop := background(func() error {
-			return a.WhileLeader(ctx, func(ctx context.Context) error {
-				token, _ := leader.Token(ctx)
-				ran <- token
-				return nil
-			})
+		err := w.start("a").Do(w.Context(), func(context.Context) error {
+			return errors.Join(errInjected, codeError{7}, leader.ErrNotLeader)
 		})
-		w.run(a)
-		for range 3 {
-			w.store.SetDown(true) // a change of status within the term
-			w.pass(interval)
-			w.store.SetDown(false)
-			w.pass(interval)
-			w.want(len(ran) == 1 && <-ran == a.token(), "one run")
-			w.must(a.Resign(w.Context()))
-		}
-		cancel()
-		w.want(errors.Is(<-loop, context.Canceled), "the context's error")
+		coded, _ := errors.AsType[codeError](err)
+		w.want(errors.Is(err, errInjected) && coded.code == 7 && !errors.Is(err, leader.ErrNotLeader), "all but ErrNotLeader to match")
 	})
 }
 
-func TestFailedLoopResignsAndBacksOff(t *testing.T) {
+func TestNilFunctionIsRefusedAtOnce(t *testing.T) {
 	onFakeTime(t, func(w *world) {
-		a := w.start("a")
-		ran := make(chan time.Duration, 100)
-		background(func() error {
-			return a.WhileLeader(w.Context(), func(context.Context) error {
-				ran <- time.Since(w.began)
-				return errInjected
-			})
-		})
-		w.at(20 * ttl)
-		var gaps []time.Duration
-		for last := <-ran; len(ran) > 0; {
-			next := <-ran
-			gaps, last = append(gaps, (next-last)*10/ttl), next
-		}
-		w.want(slices.Equal(gaps, []time.Duration{1, 2, 4, 8, 16, 32, 60, 60}), fmt.Sprintf("doubling gaps, not %d", gaps))
-		w.want(a.logged("injected fault") == len(gaps)+1, "each failure to be logged")
-
-		b := w.start("b")
-		w.wantLeader(b, a)
+		unstarted := w.node("a")
+		w.want(mentions(unstarted.Do(w.Context(), nil), "nil") && mentions(unstarted.WhileLeader(w.Context(), nil), "nil"), "errors")
 	})
 }

@@ -1,4 +1,4 @@
-// Package basics has two things that the standard library leaves out.
+// Package basics has a few things that the standard library leaves out.
 package basics
 
 import (
@@ -22,3 +22,6 @@ func IsNil(x any) bool {
 	v := reflect.ValueOf(x)
 	return x == nil || v.Kind() == reflect.Pointer && v.IsNil()
 }
+
+// IsComparable reports whether x can be the key of a map.
+func IsComparable(x any) bool { return reflect.ValueOf(x).Comparable() }

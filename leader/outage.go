@@ -1,0 +1,53 @@
+package leader
+
+import (
+	"log/slog"
+	"time"
+)
+
+// outageWitnesses is how many electors go on logging their changes during an outage.
+const outageWitnesses = 3
+
+// An outage is a spell of failing requests on one store. The first Elector that it
+// reaches reports it for all. Its fields are guarded by storeStates.
+type outage struct {
+	reporter  *Elector
+	began     time.Time
+	ended     time.Time // when the reporter recovered; zero until then
+	elections int       // how many it has reached
+}
+
+// logOutage is given the result of each request, before that replaces the last one's.
+func (e *Elector) logOutage(err error) {
+	wasFailing := e.requests.err != nil
+	if err == nil && !wasFailing {
+		return
+	}
+	storeStates.Lock()
+	defer storeStates.Unlock()
+	now, o := time.Now(), e.outage
+	switch {
+	case err == nil && o.reporter == e:
+		o.ended = now
+		e.log(slog.LevelInfo, "store has recovered", slog.Int("elections", o.elections))
+	case err == nil:
+	case !wasFailing, !o.ended.IsZero() && now.Sub(o.ended) > e.self.TTL:
+		// An election that still fails well after the others have recovered has a fault of its own.
+		e.joinOutage(now, err)
+	}
+}
+
+// joinOutage counts e into an outage that has just begun, or else reports a new one.
+// Each Elector makes a request within its TTL, so one outage reaches them all in that time.
+func (e *Elector) joinOutage(now time.Time, err error) {
+	o := e.shared.outage
+	if o == nil || o.reporter == e || now.Sub(o.began) > e.self.TTL {
+		o = &outage{reporter: e, began: now}
+		e.shared.outage = o
+		e.log(slog.LevelWarn, "store is failing", slog.Any("error", err))
+	}
+	if e.outage != o {
+		e.outage, e.outageRank = o, o.elections
+		o.elections++
+	}
+}
