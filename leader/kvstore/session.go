@@ -1,0 +1,188 @@
+package kvstore
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/tenure/tenure/internal/rules"
+	"github.com/tenure/tenure/leader"
+)
+
+// A session applies each request as a few steps, of which only the swap of the
+// record has to be atomic: the line is advice.
+type session struct {
+	store    *Store
+	name     string
+	self     leader.Candidate
+	listener leader.Listener
+
+	mu sync.Mutex // never held during I/O
+	// The last records that a request and the watch gave. A write can start from
+	// either without a read, because the register refuses it if that is out of date.
+	replied, heard record
+	foreign        sighting[string]            // of the version that names a foreign holder
+	sightings      map[string]sighting[uint64] // of each seat's last poll, by nonce
+	place          place
+}
+
+// A sighting is when something was first seen to have its present value.
+type sighting[T comparable] struct {
+	value T
+	since time.Time
+}
+
+// seen returns the sighting once value has been seen again.
+func (s sighting[T]) seen(value T) sighting[T] {
+	if s.since.IsZero() || s.value != value {
+		return sighting[T]{value, time.Now()}
+	}
+	return s
+}
+
+// A change is what a request does to a record that meets its condition.
+type change struct {
+	applies func(leader.Record) bool
+	result  func(leader.Record) leader.Record
+}
+
+func (m *session) Read(ctx context.Context, r leader.Request) (leader.Snapshot, error) {
+	return m.request(ctx, r, change{applies: func(leader.Record) bool { return false }})
+}
+
+func (m *session) Swap(ctx context.Context, r leader.Request, version string, token int64) (leader.Snapshot, error) {
+	return m.request(ctx, r, change{
+		applies: func(rec leader.Record) bool { return rec.Version == version && rec.State != leader.Foreign },
+		result:  func(leader.Record) leader.Record { return rules.Term(m.self, r.Seq, token) },
+	})
+}
+
+func (m *session) Release(ctx context.Context, r leader.Request, h leader.Handover) (leader.Snapshot, error) {
+	return m.request(ctx, r, change{
+		applies: func(rec leader.Record) bool { return rules.Releases(rec, m.self, h) },
+		result: func(rec leader.Record) leader.Record {
+			next, ok := rules.Successor(m.successors(ctx), m.self, h)
+			if !ok {
+				return rules.Freed(rec)
+			}
+			// The successor may have died since it polled. With no lease on the record, that costs little.
+			return rules.Term(next, 0, h.Next)
+		},
+	})
+}
+
+// successors reads the line afresh, because a remembered one could name a candidate
+// who has just stopped. If that fails or is slow the release goes on without it.
+func (m *session) successors(ctx context.Context) []leader.Candidate {
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
+	pages, err := m.readLine(ctx)
+	if err != nil {
+		return nil
+	}
+	return lineOf(liveSeats(pages), m.self.Nonce)
+}
+
+func (m *session) Line(ctx context.Context) ([]leader.Candidate, error) {
+	if err := m.store.ready(ctx); err != nil {
+		return nil, err
+	}
+	pages, err := m.readLine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rec, err := m.store.getRecord(ctx, m.name)
+	if err != nil {
+		return nil, err
+	}
+	return lineOf(liveSeats(pages), rec.Nonce), nil
+}
+
+func (m *session) Close() { m.store.unsubscribe(m) }
+
+func (m *session) request(ctx context.Context, r leader.Request, c change) (leader.Snapshot, error) {
+	rec, err := m.changeRecord(ctx, r, c)
+	if err != nil {
+		return leader.Snapshot{}, err
+	}
+	before := m.remember(&m.replied, rec)
+	m.store.sweepIfDue()
+	renewed := rec.State == leader.Held && rec.Token == before.Token && rec.Version != before.Version
+	p := m.keepPlace(ctx, r, rec, renewed)
+	return leader.Snapshot{Record: rec.Record, Age: rec.entry.Age, Ahead: p.ahead, Outranked: p.outranked}, nil
+}
+
+// changeRecord repairs the record if need be, applies c, and returns the result.
+func (m *session) changeRecord(ctx context.Context, r leader.Request, c change) (record, error) {
+	rec, known := m.recall(c)
+	for {
+		err := m.store.ready(ctx)
+		if err == nil && !known {
+			rec, err = m.store.getRecord(ctx, m.name)
+		}
+		if err != nil {
+			return record{}, err
+		}
+		next, repairs := m.repair(rec, r)
+		if !repairs {
+			if !c.applies(rec.Record) {
+				return rec, nil
+			}
+			next = c.result(rec.Record)
+		}
+		rec, err = m.store.swapRecord(ctx, m.name, rec, next)
+		known = err == nil
+		if known && !repairs || !known && !errors.Is(err, leader.ErrConflict) {
+			return rec, err
+		}
+	}
+}
+
+// repair returns the record that must take the place of rec before any change.
+func (m *session) repair(rec record, r leader.Request) (leader.Record, bool) {
+	placeholder := rules.Placeholder(rec.Record, r)
+	switch {
+	case rec.entry.Unused:
+		return leader.Record{State: leader.Free}, true
+	case rec.State == leader.Lost:
+		return placeholder, rec.untrusted || placeholder != rec.Record
+	case rec.State == leader.Foreign:
+		// The foreign holder may have displaced one of ours, so this is also the wait
+		// that a placeholder would ask for, and there need not be a second one.
+		wait := max(rec.entry.Foreign.TTL, placeholder.TTL, m.self.TTL)
+		return rules.Freed(placeholder), m.watchedFor(rec.Version) >= wait
+	}
+	return leader.Record{}, false
+}
+
+// watchedFor returns how long this session has seen a foreign record keep its version.
+func (m *session) watchedFor(version string) time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.foreign = m.foreign.seen(version)
+	return time.Since(m.foreign.since)
+}
+
+// recall returns a remembered record to which c applies.
+func (m *session) recall(c change) (record, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, rec := range []record{m.replied, m.heard} {
+		if rec.Version != "" && c.applies(rec.Record) {
+			return rec, true
+		}
+	}
+	return record{}, false
+}
+
+// remember puts rec in one of the session's two slots, and returns what was there.
+func (m *session) remember(slot *record, rec record) (before record) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	before, *slot = *slot, rec
+	return before
+}
