@@ -22,7 +22,8 @@ type seat struct {
 	Ticket   int64  `json:"ticket,string"` // above those of all who were in line before
 	Seq      uint64 `json:"seq"`           // of the last poll
 
-	age time.Duration // it has not polled for at least this long
+	age       time.Duration // it has not polled for at least this long
+	connected bool
 }
 
 func (s seat) candidate() leader.Candidate {
@@ -52,7 +53,7 @@ func decodePage(key Key, e Entry) page {
 	}
 	seats := slices.DeleteFunc(stored.Seats, func(s seat) bool { return s.Nonce == "" || s.TTL > maxTTL.Milliseconds() })
 	for i := range seats {
-		seats[i].age = max(e.Age, 0)
+		seats[i].age, seats[i].connected = max(e.Age, 0), e.Connected
 	}
 	return page{key, e, seats}
 }

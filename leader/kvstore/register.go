@@ -14,6 +14,7 @@ package kvstore
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/tenure/tenure/leader"
@@ -33,11 +34,17 @@ type Register interface {
 	// entry's Rev and the server's Epoch are still those of old. The check and the
 	// write are one atomic step. An empty old.Rev matches only a missing entry,
 	// and a missing entry matches nothing else. If the check fails, the error is
-	// [leader.ErrConflict]. After any other error the write may yet be applied.
+	// [leader.ErrConflict] or [ErrNotWritten]. After any other error the write may
+	// yet be applied.
 	//
 	// old is an entry that this register gave out for key, perhaps long ago.
 	CompareAndSwap(ctx context.Context, key Key, old Entry, w Write) (Entry, error)
 }
+
+// ErrNotWritten is a [leader.ErrConflict] from a register that sent the write only
+// once. Where a client library retries, the conflict may be with the write's own
+// first copy. Ruling that out spares a TTL when a release meets a lost record.
+var ErrNotWritten = fmt.Errorf("%w", leader.ErrConflict)
 
 // A Kind says what an entry holds.
 type Kind string
@@ -83,6 +90,9 @@ type Entry struct {
 	// Unused says of a missing record that it has never existed, so the first
 	// election need not wait. Only a register that cannot lose data knows that.
 	Unused bool
+	// Connected says of a [Line] entry that the candidate in [Key.Seat] is known to
+	// be running. It is then handed a term that it can lead without a write.
+	Connected bool
 	// Raw is the register's own, and comes back to it in old. It can hold the parts
 	// of the server's object that a write must preserve.
 	Raw []byte

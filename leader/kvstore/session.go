@@ -3,6 +3,7 @@ package kvstore
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,6 +23,7 @@ type session struct {
 	// The last records that a request and the watch gave. A write can start from
 	// either without a read, because the register refuses it if that is out of date.
 	replied, heard record
+	writing        record                      // what is being written, without a version
 	foreign        sighting[string]            // of the version that names a foreign holder
 	sightings      map[string]sighting[uint64] // of each seat's last poll, by nonce
 	place          place
@@ -61,30 +63,30 @@ func (m *session) Swap(ctx context.Context, r leader.Request, version string, to
 func (m *session) Release(ctx context.Context, r leader.Request, h leader.Handover) (leader.Snapshot, error) {
 	return m.request(ctx, r, change{
 		applies: func(rec leader.Record) bool { return rules.Releases(rec, m.self, h) },
-		result: func(rec leader.Record) leader.Record {
-			next, ok := rules.Successor(m.successors(ctx), m.self, h)
-			if !ok {
-				return rules.Freed(rec)
-			}
-			// The successor may have died since it polled. With no lease on the record, that costs little.
-			return rules.Term(next, 0, h.Next)
-		},
+		result:  func(rec leader.Record) leader.Record { return m.nextTerm(ctx, rec, h) },
 	})
 }
 
-// successors reads the line afresh, because a remembered one could name a candidate
-// who has just stopped. If that fails or is slow the release goes on without it.
-func (m *session) successors(ctx context.Context) []leader.Candidate {
+// nextTerm returns the record that the release of rec leaves. It reads the line
+// afresh, because a remembered one could name a candidate who has just stopped. If
+// that fails or is slow, the release goes on as if nobody were in line.
+func (m *session) nextTerm(ctx context.Context, rec leader.Record, h leader.Handover) leader.Record {
 	if deadline, ok := ctx.Deadline(); ok {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
 		defer cancel()
 	}
-	pages, err := m.readLine(ctx)
-	if err != nil {
-		return nil
+	pages, _ := m.readLine(ctx)
+	seats := liveSeats(pages)
+	next, ok := rules.Successor(lineOf(seats, m.self.Nonce), m.self, h)
+	if !ok {
+		return rules.Freed(rec)
 	}
-	return lineOf(liveSeats(pages), m.self.Nonce)
+	if s := seats[slices.IndexFunc(seats, func(s seat) bool { return s.Nonce == next.Nonce })]; s.connected {
+		return rules.Term(next, s.Seq, h.Next)
+	}
+	// The successor may have died since it polled. With no lease on the record, that costs little.
+	return rules.Term(next, 0, h.Next)
 }
 
 func (m *session) Line(ctx context.Context) ([]leader.Candidate, error) {
@@ -105,7 +107,7 @@ func (m *session) Line(ctx context.Context) ([]leader.Candidate, error) {
 func (m *session) Close() { m.store.unsubscribe(m) }
 
 func (m *session) request(ctx context.Context, r leader.Request, c change) (leader.Snapshot, error) {
-	rec, err := m.changeRecord(ctx, r, c)
+	rec, once, err := m.changeRecord(ctx, r, c)
 	if err != nil {
 		return leader.Snapshot{}, err
 	}
@@ -113,32 +115,56 @@ func (m *session) request(ctx context.Context, r leader.Request, c change) (lead
 	m.store.sweepIfDue()
 	renewed := rec.State == leader.Held && rec.Token == before.Token && rec.Version != before.Version
 	p := m.keepPlace(ctx, r, rec, renewed)
-	return leader.Snapshot{Record: rec.Record, Age: rec.entry.Age, Ahead: p.ahead, Outranked: p.outranked}, nil
+	return leader.Snapshot{Record: rec.Record, Age: rec.entry.Age, Once: once, Ahead: p.ahead, Outranked: p.outranked}, nil
 }
 
 // changeRecord repairs the record if need be, applies c, and returns the result.
-func (m *session) changeRecord(ctx context.Context, r leader.Request, c change) (record, error) {
+// once is false if a write that met a conflict may have been applied all the same.
+func (m *session) changeRecord(ctx context.Context, r leader.Request, c change) (rec record, once bool, err error) {
+	if err := m.store.ready(ctx); err != nil {
+		return record{}, false, err
+	}
 	rec, known := m.recall(c)
-	for {
-		err := m.store.ready(ctx)
-		if err == nil && !known {
-			rec, err = m.store.getRecord(ctx, m.name)
-		}
-		if err != nil {
-			return record{}, err
-		}
+	if !known {
+		rec, err = m.store.getRecord(ctx, m.name)
+	}
+	for once = true; err == nil; {
 		next, repairs := m.repair(rec, r)
 		if !repairs {
 			if !c.applies(rec.Record) {
-				return rec, nil
+				break
 			}
 			next = c.result(rec.Record)
 		}
-		rec, err = m.store.swapRecord(ctx, m.name, rec, next)
-		known = err == nil
-		if known && !repairs || !known && !errors.Is(err, leader.ErrConflict) {
-			return rec, err
+		rec, err = m.write(ctx, rec, next)
+		if errors.Is(err, leader.ErrConflict) {
+			once = once && errors.Is(err, ErrNotWritten)
+			rec, err = m.store.getRecord(ctx, m.name)
+		} else if !repairs {
+			break
 		}
+	}
+	return rec, once, err
+}
+
+// write swaps the record, and meanwhile keeps the session from hearing its own echo.
+func (m *session) write(ctx context.Context, old record, next leader.Record) (record, error) {
+	next.Version = ""
+	m.remember(&m.writing, record{Record: next})
+	defer m.remember(&m.writing, record{})
+	return m.store.swapRecord(ctx, m.name, old, next)
+}
+
+// hear passes on a record that the watch has reported.
+func (m *session) hear(rec record) {
+	content := rec.Record
+	content.Version = ""
+	m.mu.Lock()
+	echo := content == m.writing.Record
+	m.heard = rec
+	m.mu.Unlock()
+	if !echo {
+		m.listener.Announce(leader.Snapshot{Record: rec.Record, Age: rec.entry.Age})
 	}
 }
 
@@ -156,7 +182,8 @@ func (m *session) repair(rec record, r leader.Request) (leader.Record, bool) {
 		wait := max(rec.entry.Foreign.TTL, placeholder.TTL, m.self.TTL)
 		return rules.Freed(placeholder), m.watchedFor(rec.Version) >= wait
 	}
-	return leader.Record{}, false
+	// A record's token never falls, so this one was rolled back unknown to the register.
+	return placeholder, rec.Token < r.Token
 }
 
 // watchedFor returns how long this session has seen a foreign record keep its version.
@@ -179,7 +206,7 @@ func (m *session) recall(c change) (record, bool) {
 	return record{}, false
 }
 
-// remember puts rec in one of the session's two slots, and returns what was there.
+// remember puts rec in one of the session's slots, and returns what was there.
 func (m *session) remember(slot *record, rec record) (before record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

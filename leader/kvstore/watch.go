@@ -1,10 +1,6 @@
 package kvstore
 
-import (
-	"slices"
-
-	"github.com/tenure/tenure/leader"
-)
+import "slices"
 
 // A watch passes what a [Watcher] reports to the sessions of one election.
 type watch struct {
@@ -55,8 +51,7 @@ func (w *watch) Changed(e Entry) {
 		return
 	}
 	for _, m := range w.audience() {
-		m.remember(&m.heard, rec)
-		m.listener.Announce(leader.Snapshot{Record: rec.Record, Age: e.Age})
+		m.hear(rec)
 	}
 }
 

@@ -22,7 +22,10 @@ type Store struct {
 
 // New returns an empty store.
 func New() *Store {
-	r := &register{entries: map[kvstore.Key]map[string]entry{}, observers: map[string]kvstore.Observer{}, cutOff: map[string]bool{}}
+	r := &register{
+		entries: map[kvstore.Key]map[string]entry{}, observers: map[string]kvstore.Observer{},
+		ids: map[kvstore.Key]string{}, cutOff: map[string]bool{},
+	}
 	return &Store{r, kvstore.New(r)}
 }
 
@@ -33,7 +36,9 @@ func (s *Store) Join(name string, c leader.Candidate, l leader.Listener) (leader
 	if err != nil {
 		return nil, err
 	}
-	return session{inner, n}, nil
+	seat := kvstore.Key{Kind: kvstore.Line, Name: name, Seat: c.Nonce}
+	s.register.set(func() { s.register.ids[seat] = c.ID })
+	return session{inner, n, seat}, nil
 }
 
 // Close makes every later request fail.
@@ -60,28 +65,22 @@ func (s *Store) Inspect(ctx context.Context, name string) (leader.Inspection, er
 }
 
 // SetDown makes every request fail, or work again.
-func (s *Store) SetDown(down bool) { s.set(func(r *register) { r.down = down }) }
+func (s *Store) SetDown(down bool) { s.register.set(func() { s.register.down = down }) }
 
 // SetPartitioned cuts the nodes with this ID off from their elections, or lets them
 // back. A leader that is cut off loses its lease within one TTL.
 func (s *Store) SetPartitioned(id string, cutOff bool) {
-	s.set(func(r *register) { r.cutOff[id] = cutOff })
+	s.register.set(func() { s.register.cutOff[id] = cutOff })
 }
 
 // SetMuted drops every announcement, so that nodes learn only by polling, or
 // delivers them again.
-func (s *Store) SetMuted(muted bool) { s.set(func(r *register) { r.muted = muted }) }
+func (s *Store) SetMuted(muted bool) { s.register.set(func() { s.register.muted = muted }) }
 
 // Flush loses all data, as FLUSHALL does on Redis.
 func (s *Store) Flush() {
-	s.set(func(r *register) {
-		r.flushed = true
-		clear(r.entries)
+	s.register.set(func() {
+		s.register.flushed = true
+		clear(s.register.entries)
 	})
-}
-
-func (s *Store) set(change func(*register)) {
-	s.register.mu.Lock()
-	defer s.register.mu.Unlock()
-	change(s.register)
 }

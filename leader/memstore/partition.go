@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/tenure/tenure/leader"
+	"github.com/tenure/tenure/leader/kvstore"
 )
 
 // A node is the processes with one ID, which [Store.SetPartitioned] can cut off.
@@ -22,6 +23,12 @@ func (n node) cutOff() bool {
 type session struct {
 	leader.Session
 	node
+	seat kvstore.Key
+}
+
+func (s session) Close() {
+	s.Session.Close()
+	s.register.set(func() { delete(s.register.ids, s.seat) })
 }
 
 func (s session) Read(ctx context.Context, r leader.Request) (leader.Snapshot, error) {

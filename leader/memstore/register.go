@@ -19,7 +19,8 @@ type register struct {
 	entries   map[kvstore.Key]map[string]entry // by kind and name, then by seat
 	observers map[string]kvstore.Observer      // by election
 	writes    uint64
-	cutOff    map[string]bool // by ID
+	ids       map[kvstore.Key]string // of the open sessions, by their seats
+	cutOff    map[string]bool        // by ID
 
 	down, muted, flushed bool
 }
@@ -35,6 +36,12 @@ func (e entry) export() kvstore.Entry {
 }
 
 func group(key kvstore.Key) kvstore.Key { return kvstore.Key{Kind: key.Kind, Name: key.Name} }
+
+func (r *register) set(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+}
 
 // locked runs f unless the store is down.
 func (r *register) locked(f func() error) error {
@@ -63,7 +70,7 @@ func (r *register) CompareAndSwap(_ context.Context, key kvstore.Key, old kvstor
 	err = r.locked(func() error {
 		seats := r.entries[group(key)]
 		if seats[key.Seat].rev != old.Rev || old.Unused && r.flushed {
-			return leader.ErrConflict
+			return kvstore.ErrNotWritten
 		}
 		if seats == nil {
 			seats = map[string]entry{}
@@ -87,7 +94,11 @@ func (r *register) List(_ context.Context, kind kvstore.Kind, name string) (map[
 	found := map[kvstore.Key]kvstore.Entry{}
 	add := func(key kvstore.Key) {
 		for seat, e := range r.entries[key] {
-			found[kvstore.Key{Kind: kind, Name: key.Name, Seat: seat}] = e.export()
+			key.Seat = seat
+			id, open := r.ids[key]
+			listed := e.export()
+			listed.Connected = open && !r.cutOff[id]
+			found[key] = listed
 		}
 	}
 	err := r.locked(func() error {
@@ -120,12 +131,6 @@ func (r *register) Delete(_ context.Context, key kvstore.Key, old kvstore.Entry)
 }
 
 func (r *register) Watch(name string, o kvstore.Observer) (stop func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.observers[name] = o
-	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.observers, name)
-	}
+	r.set(func() { r.observers[name] = o })
+	return func() { r.set(func() { delete(r.observers, name) }) }
 }

@@ -190,16 +190,22 @@ func departedCandidatesLeaveTheLine(e *election) {
 }
 
 func changesAreAnnounced(e *election) {
+	if e.backend.PollsOnly {
+		e.Skip("the store only polls")
+	}
 	a, b, c := e.join("a"), e.join("b"), e.join("c")
-	s := a.take(firstToken)
+	token := int64(firstToken)
+	s := a.take(token)
 	b.read()
 	c.read()
-	e.eventually("a renewal to be announced", func() bool {
-		s = a.swap(s.Version, firstToken)
+	// The first ones may come before the others are listening. Renewals need not be announced.
+	e.eventually("a new term to be announced", func() bool {
+		token++
+		s = a.swap(s.Version, token)
 		return b.lastHeard().Nonce == a.Nonce && c.lastHeard().Nonce == a.Nonce
 	})
-	s = a.release(firstToken, "")
-	e.eventually("the handover to be announced", func() bool { return b.lastHeard() == s.Record && c.lastHeard() == s.Record })
+	s = a.release(token, "")
+	e.eventually("the handover to be announced", func() bool { return b.hasHeard(s.Record) && c.hasHeard(s.Record) })
 }
 
 func textStaysText(e *election) {
@@ -233,11 +239,15 @@ func electorsHandOver(e *election) {
 	first.take(firstToken)
 	first.release(firstToken, "") // spares the wait of a first election
 
+	interval := time.Second
+	if e.backend.PollsOnly {
+		interval /= 10
+	}
 	electors := map[string]*leader.Elector{}
 	for _, id := range []string{"a", "b", "c"} {
 		// With this TTL, only handovers can change the leader in time.
 		el, err := leader.New(e.open(), e.name, leader.WithID(id), leader.WithTTL(2*longTTL),
-			leader.WithRenewInterval(time.Second), leader.WithLogger(slog.New(slog.DiscardHandler)))
+			leader.WithRenewInterval(interval), leader.WithLogger(slog.New(slog.DiscardHandler)))
 		e.must(err)
 		e.must(el.Start())
 		e.Cleanup(func() { e.must(el.Stop(context.Background())) })

@@ -5,6 +5,7 @@ package storetest
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -19,6 +20,8 @@ type Backend struct {
 	Open func() (leader.Store, error)
 	// Lose deletes everything that the servers hold for the named election.
 	Lose func(name string) error
+	// PollsOnly says that the store makes no announcements.
+	PollsOnly bool
 }
 
 // Run runs the suite. It calls backend for each case. Each case uses names of its
@@ -109,6 +112,12 @@ func (m *member) lastHeard() (rec leader.Record) {
 		rec = m.heard[len(m.heard)-1]
 	}
 	return rec
+}
+
+func (m *member) hasHeard(rec leader.Record) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Contains(m.heard, rec)
 }
 
 func (m *member) try(call func(context.Context, leader.Request) (leader.Snapshot, error)) (leader.Snapshot, error) {
