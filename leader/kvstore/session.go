@@ -76,6 +76,9 @@ func (m *session) nextTerm(ctx context.Context, rec leader.Record, h leader.Hand
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
 		defer cancel()
 	}
+	m.mu.Lock()
+	m.place.served = true // it may have led without making a request
+	m.mu.Unlock()
 	pages, _ := m.readLine(ctx)
 	seats := liveSeats(pages)
 	next, ok := rules.Successor(lineOf(seats, m.self.Nonce), m.self, h)
