@@ -40,6 +40,9 @@ var (
 	queryPattern = regexp.MustCompile(`^((\w+=[^&]*)?(&|$))*$`)
 )
 
+// NoHost is the default port of a scheme whose URLs have a file's path and no host.
+const NoHost = "none"
+
 // Parse parses raw. The keys of ports are the schemes allowed, and its values
 // their default ports. Errors offer example as the form to follow.
 func Parse(raw string, ports map[string]string, example string) (*URL, error) {
@@ -74,18 +77,18 @@ func parse(raw string, ports map[string]string) (*URL, error) {
 	}
 	rest, query, _ := strings.Cut(rest, "?")
 	hosts, path, _ := strings.Cut(rest, "/")
-	for host := range strings.SplitSeq(strings.TrimRight(hosts, ", "), ",") {
-		host, err := hostPort(strings.TrimSpace(host), port)
-		if err != nil {
+	var err error
+	if port != NoHost {
+		if u.Hosts, err = hostList(hosts, port); err != nil {
 			return nil, err
 		}
-		u.Hosts = append(u.Hosts, host)
+	} else if hosts != "" || strings.Trim(path, "/") == "" {
+		return nil, fmt.Errorf("a %[1]s URL has an absolute path and no host, as in %[1]s:///run/server.sock", u.Scheme)
 	}
 	// Errors show the path, so an option that has strayed into it must not pass.
 	if strings.ContainsAny(path, "&;=") || strings.ContainsFunc(strings.TrimSpace(path), unicode.IsSpace) {
 		return nil, fmt.Errorf("URL %s has & ; = or a space in its path (options begin with ?, and in a name these are percent-encoded)", u)
 	}
-	var err error
 	if u.Path, err = url.PathUnescape(strings.Trim(path, "/")); err != nil {
 		return nil, fmt.Errorf("URL %s has a %% in its path that is not percent-encoded", u)
 	}
@@ -103,6 +106,17 @@ func login(s string) (*url.Userinfo, bool) {
 	password, passwordErr := url.PathUnescape(password)
 	return url.UserPassword(user, password),
 		userErr == nil && passwordErr == nil && !strings.ContainsAny(s, "/?#") && !strings.ContainsFunc(s, unicode.IsSpace)
+}
+
+func hostList(s, defaultPort string) (hosts []string, err error) {
+	for host := range strings.SplitSeq(strings.TrimRight(s, ", "), ",") {
+		host, err := hostPort(strings.TrimSpace(host), defaultPort)
+		if err != nil {
+			return nil, err
+		}
+		hosts = append(hosts, host)
+	}
+	return hosts, nil
 }
 
 func hostPort(s, defaultPort string) (string, error) {

@@ -4,192 +4,217 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
 const (
-	maxPipelines = 6
-	maxBatch     = 256
+	maxBatch = 256
+
+	// Redis serves its connections in turn. With more pipelines for renewals than
+	// for polls, an overloaded Redis gives leaders more of its time than followers.
+	urgentPipelines = 4
+	normalPipelines = 2
 )
 
-// A batcher runs scripts in pipelines, from goroutines of its own. Pipelines have
-// their own connection pool, which an application's commands cannot exhaust; a
-// caller can give up although go-redis ignores contexts during I/O; and thousands
-// of elections share a few connections.
+// A call is one run of a script.
+type call struct {
+	script *redis.Script
+	keys   []string
+	args   []any
+	urgent bool         // a lease or a handover waits for it
+	sends  *sendCounter // if not nil, it is also among the args
+}
+
+// A sendCounter is an empty argument that counts how often its call may have been
+// applied. Nothing else shows whether go-redis or a hook has sent a command again.
+type sendCounter struct{ atomic.Int32 }
+
+// MarshalBinary is called each time that go-redis writes the call to a connection.
+func (c *sendCounter) MarshalBinary() ([]byte, error) {
+	c.Add(1)
+	return nil, nil
+}
+
+// A batcher sends calls to one server in pipelines, from goroutines of its own. So
+// thousands of elections share a few connections, from a pool that the application's
+// commands cannot exhaust, and a caller that gives up interrupts no handshake.
 type batcher struct {
-	rdb   redis.UniversalClient
-	tasks *tasks
+	client func() plainClient
+	tasks  *tasks
 
-	wake chan struct{} // has a receiver while standBy is idle
+	mu             sync.Mutex
+	urgent, normal lane
+	answered       time.Time // when a pipeline last got a reply
+	lastErr        error     // why the last pipeline failed, if it did
+}
 
-	mu      sync.Mutex
-	queue   []*job
-	flying  [][]*job // the batches that have left the queue
-	running int
-	lastErr error // why the last pipeline failed, if it did
+// A lane is a queue with pipelines of its own, so that polls never delay a renewal.
+type lane struct {
+	queue []*job
+	free  int // how many more pipelines may be under way
 }
 
 type job struct {
-	ctx       context.Context
-	script    *redis.Script
-	keys      []string
-	args      []any
-	replyLast bool // what the script publishes is more urgent than its reply
-	done      func(*redis.Cmd)
-
-	reply *redis.Cmd
-	claim func() bool // wins the right to call done, unless the end of ctx has
+	call
+	ctx     context.Context
+	timeout time.Duration
+	reply   *redis.Cmd
+	done    chan struct{} // closed when reply is final
 }
 
-// start does not block. It has done called once, from another goroutine, and no
-// later than the end of the job's context.
-func (b *batcher) start(j *job) {
-	j.claim = context.AfterFunc(j.ctx, func() { j.done(redis.NewCmdResult(nil, b.noReply(j.ctx))) })
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.tasks.ctx.Err() != nil {
-		go j.finish(redis.NewCmdResult(nil, errClosed))
-		return
+// timeoutOf returns how long the owner of ctx is prepared to wait, within reason.
+func timeoutOf(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(max(time.Until(deadline), 200*time.Millisecond), ioTimeout)
 	}
-	// While every pipeline hangs, the queue would otherwise grow with each retry.
-	for len(b.queue) > 0 && b.queue[0].ctx.Err() != nil {
-		b.queue = b.queue[1:]
-	}
-	if b.queue = append(b.queue, j); b.running == maxPipelines {
-		return
-	}
-	b.running++
+	return ioTimeout
+}
+
+// run returns the reply to c, or an error as soon as ctx ends or the store is closed.
+func (b *batcher) run(ctx context.Context, c call) *redis.Cmd {
+	j := &job{call: c, ctx: ctx, timeout: timeoutOf(ctx), done: make(chan struct{})}
+	b.enqueue(j)
 	select {
-	case b.wake <- struct{}{}:
-	default:
-		b.tasks.start(b.work) // or else abandon comes next
+	case <-j.done:
+		return j.reply
+	case <-b.tasks.ctx.Done():
+		return redis.NewCmdResult(nil, errClosed)
+	case <-ctx.Done():
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		err := fmt.Errorf("no reply: %w", ctx.Err())
+		if b.lastErr != nil {
+			err = fmt.Errorf("%w; before that: %w", err, b.lastErr)
+		}
+		return redis.NewCmdResult(nil, err)
 	}
 }
 
-func (b *batcher) noReply(ctx context.Context) error {
+func (b *batcher) enqueue(j *job) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.lastErr != nil {
-		return fmt.Errorf("no reply: %w; before that: %w", ctx.Err(), b.lastErr)
+	l := &b.normal
+	if j.urgent {
+		l = &b.urgent
 	}
-	return fmt.Errorf("no reply: %w", ctx.Err())
-}
-
-func (j *job) finish(reply *redis.Cmd) {
-	if j.claim() {
-		j.done(reply)
-	}
-}
-
-// abandon fails all jobs of a closed store, since a pipeline cannot be interrupted.
-func (b *batcher) abandon() {
-	b.mu.Lock()
-	jobs := append(slices.Concat(b.flying...), b.queue...)
-	b.queue = nil
-	b.mu.Unlock()
-	for _, j := range jobs {
-		j.finish(redis.NewCmdResult(nil, errClosed))
+	l.queue = append(l.queue, j)
+	if l.free > 0 {
+		l.free--
+		b.tasks.start(func() { b.work(l) })
 	}
 }
 
-// standBy spares a handover the wait for a new goroutine's stack to grow.
-func (b *batcher) standBy(ctx context.Context) {
+// work sends batches until the lane is empty. If a batch stalls, another goroutine
+// takes over the lane: go-redis cannot be interrupted while it reads.
+func (b *batcher) work(l *lane) {
 	for {
-		select {
-		case <-b.wake:
-			b.work()
-		case <-ctx.Done():
+		batch, timeout := b.take(l)
+		if len(batch) == 0 {
+			return
+		}
+		sent := time.Now()
+		stall := time.AfterFunc(timeout, func() {
+			b.dropSilentConnections(sent, timeout)
+			b.tasks.start(func() { b.work(l) })
+		})
+		// The extra time lets a slow handshake finish, for the benefit of the next batch.
+		ctx, cancel := context.WithTimeout(b.tasks.ctx, max(3*timeout, time.Second))
+		if unknown := b.send(ctx, batch, (*redis.Script).EvalSha); len(unknown) > 0 {
+			b.send(ctx, unknown, (*redis.Script).Eval)
+		}
+		cancel()
+		if !stall.Stop() {
 			return
 		}
 	}
 }
 
-func (b *batcher) work() {
-	for batch := b.take(); len(batch) > 0; batch = b.take() {
-		ping := batch[0].replyLast
-		err := b.send(batch, ping, (*redis.Script).EvalSha)
-		var again []*job
-		for _, j := range batch {
-			// go-redis retries a refused pipeline by its first reply, which was the PING's.
-			if _, refused := errors.AsType[redis.Error](j.reply.Err()); refused && ping || redis.HasErrorPrefix(j.reply.Err(), "NOSCRIPT") {
-				again = append(again, j)
-			} else {
-				j.finish(j.reply)
-			}
-		}
-		if len(again) > 0 {
-			err = b.send(again, false, (*redis.Script).Eval)
-			for _, j := range again {
-				j.finish(j.reply)
-			}
-		}
-		if _, answered := err.(redis.Error); answered { //nolint:errorlint // Exec does not wrap replies
-			err = nil
-		}
-		b.mu.Lock()
-		b.lastErr = err
-		b.flying = slices.DeleteFunc(b.flying, func(other []*job) bool { return other[0] == batch[0] })
-		b.mu.Unlock()
-	}
-}
-
-// take returns the next jobs. If there are none, the caller must exit.
-func (b *batcher) take() (batch []*job) {
+// take returns the next jobs that are still wanted, and their longest timeout. If
+// there are none, it frees the caller's pipeline.
+func (b *batcher) take(l *lane) (batch []*job, timeout time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for len(b.queue) > 0 && len(batch) < maxBatch {
-		if j := b.queue[0]; j.ctx.Err() == nil {
-			batch = append(batch, j)
+	for len(l.queue) > 0 && len(batch) < maxBatch {
+		if j := l.queue[0]; j.ctx.Err() == nil {
+			batch, timeout = append(batch, j), max(timeout, j.timeout)
 		}
-		b.queue[0], b.queue = nil, b.queue[1:]
+		l.queue[0], l.queue = nil, l.queue[1:]
 	}
 	if len(batch) == 0 {
-		b.running--
-	} else {
-		b.flying = append(b.flying, batch)
+		l.free++
 	}
-	return batch
+	return batch, timeout
 }
 
 type evalFunc func(*redis.Script, context.Context, redis.Scripter, []string, ...any) *redis.Cmd
 
-// contextFor ends retries when no caller waits any more, but not before a dial can
-// say why it fails.
-func (b *batcher) contextFor(batch []*job) (context.Context, context.CancelFunc) {
-	deadline := time.Now().Add(time.Second)
-	for _, j := range batch {
-		if d, ok := j.ctx.Deadline(); ok && d.After(deadline) {
-			if deadline = d; len(batch) == 1 {
-				return j.ctx, func() {}
-			}
-		}
-	}
-	return context.WithDeadline(b.tasks.ctx, deadline)
-}
-
-func (b *batcher) send(batch []*job, ping bool, eval evalFunc) error {
-	ctx, cancel := b.contextFor(batch)
-	defer cancel()
-	pipe := b.rdb.Pipeline()
-	if ping {
-		pipe.Ping(ctx) // Redis writes last to the client for which it first had something
-	}
+// send runs one pipeline and finishes its jobs, except those whose script Redis does not know yet.
+func (b *batcher) send(ctx context.Context, batch []*job, eval evalFunc) (unknown []*job) {
+	pipe := b.client().Pipeline()
 	for _, j := range batch {
 		j.reply = eval(j.script, ctx, pipe, j.keys, j.args...)
 	}
 	_, err := pipe.Exec(ctx)
+
+	b.mu.Lock()
+	if b.lastErr = err; answered(err) {
+		b.answered, b.lastErr = time.Now(), nil
+	}
+	b.mu.Unlock()
+
 	for _, j := range batch {
+		// These refusals come only from the command itself, and before it changes anything.
+		if err := j.reply.Err(); j.sends != nil && (redis.HasErrorPrefix(err, "NOSCRIPT") || redis.HasErrorPrefix(err, "NOTVOTED")) {
+			j.sends.Add(-1)
+		}
 		switch {
 		case j.reply.Val() != nil:
 		case b.tasks.ctx.Err() != nil:
 			j.reply.SetErr(errClosed)
 		case j.reply.Err() == nil:
 			j.reply.SetErr(err) // the pipeline failed before it came to this command
+		case redis.HasErrorPrefix(j.reply.Err(), "NOSCRIPT"):
+			unknown = append(unknown, j)
+			continue
 		}
+		close(j.done)
 	}
-	return err
+	return unknown
+}
+
+// answered reports whether a command that ended with err got a reply from Redis.
+func answered(err error) bool {
+	_, refused := errors.AsType[redis.Error](err)
+	return err == nil || refused
+}
+
+// dropSilentConnections pings all idle connections at once, if none has answered
+// since the given time. Connections tend to go silent together, and finding that
+// out one request at a time would outlast a lease.
+func (b *batcher) dropSilentConnections(since time.Time, timeout time.Duration) {
+	b.mu.Lock()
+	silent := b.answered.Before(since)
+	b.mu.Unlock()
+	if !silent {
+		return
+	}
+	rdb := b.client().WithTimeout(timeout)
+	stats := rdb.PoolStats()
+	idle := stats.IdleConns
+	if stats.PipelineStats != nil {
+		idle = stats.PipelineStats.IdleConns
+	}
+	for range idle {
+		b.tasks.start(func() {
+			ctx, cancel := context.WithTimeout(b.tasks.ctx, timeout)
+			defer cancel()
+			pipe := rdb.Pipeline()
+			pipe.Ping(ctx)
+			_, _ = pipe.Exec(ctx) // go-redis closes a connection that times out
+		})
+	}
 }

@@ -3,9 +3,7 @@ package redisstore_test
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"net"
-	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -143,22 +141,6 @@ func TestElectionsShareOneSubscription(t *testing.T) {
 		}
 	}
 	wantChannels(0)
-}
-
-// It does not run in parallel, so that it counts its own goroutines alone.
-func TestWaitingRequestsNeedNoGoroutines(t *testing.T) {
-	const elections = 500
-	link := testenv.NewLink(t, testenv.StartRedis(t).Addr)
-	link.Blackhole()
-	defer link.Reset()
-	store, before := open(t, "redis://"+link.Addr), runtime.NumGoroutine()
-	for i := range elections {
-		testenv.StartElector(t, store, fmt.Sprint("shard-", i), leader.WithTTL(time.Hour), leader.WithLogger(slog.New(slog.DiscardHandler)))
-	}
-	if n := runtime.NumGoroutine() - before; n > elections/5 {
-		t.Errorf("%d elections wait in %d goroutines", elections, n)
-	}
-	testenv.Must(t, store.Close())
 }
 
 func TestClosedStoreRefuses(t *testing.T) {

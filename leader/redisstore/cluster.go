@@ -15,9 +15,13 @@ import (
 
 const slots = 16384
 
-// slotOf returns the Cluster slot of a key without braces: its CRC-16/XMODEM.
-// go-redis keeps its own function private.
+// slotOf returns the Cluster slot of a key: the CRC-16/XMODEM of its hash tag, or
+// else of all of it. go-redis keeps its own function private.
 func slotOf(key string) int {
+	_, rest, _ := strings.Cut(key, "{")
+	if tag, _, closed := strings.Cut(rest, "}"); closed && tag != "" {
+		key = tag
+	}
 	var crc uint16
 	for i := range len(key) {
 		crc ^= uint16(key[i]) << 8
@@ -30,13 +34,13 @@ func slotOf(key string) int {
 
 // askNode asks a Cluster node. Only CLUSTER NODES has the epochs and the failed
 // nodes, and only CLUSTER SLOTS has the addresses that clients are meant to use.
-func askNode(ctx context.Context, rdb *redis.Client, addr string) (ballot, error) {
+func askNode(ctx context.Context, rdb *redis.Client, addr string) (answer, error) {
 	pipe := rdb.Pipeline()
 	nodes, ranges := pipe.ClusterNodes(ctx), pipe.ClusterSlots(ctx)
 	if _, err := pipe.Exec(ctx); redis.IsPermissionError(err) {
-		return ballot{}, fmt.Errorf("%w: add +cluster|nodes +cluster|slots +cluster|myid to the ACL of this user", err)
+		return answer{}, fmt.Errorf("%w: add +cluster|nodes +cluster|slots +cluster|myid to the ACL of this user", err)
 	} else if err != nil {
-		return ballot{}, err
+		return answer{}, err
 	}
 	endpoints := map[string]string{}
 	for _, r := range ranges.Val() {
@@ -50,12 +54,12 @@ func askNode(ctx context.Context, rdb *redis.Client, addr string) (ballot, error
 // parseNodes parses the reply of the node at origin to CLUSTER NODES. Every member
 // is a voter. Primaries alone would not do: a failover changes who they are, and
 // a majority of the old ones need not meet a majority of the new.
-func parseNodes(text string, endpoints map[string]string, origin string) (ballot, error) {
-	b := ballot{peers: map[string]string{}}
+func parseNodes(text string, endpoints map[string]string, origin string) (answer, error) {
+	b := answer{peers: map[string]string{}}
 	for line := range strings.Lines(text) {
 		f := strings.Fields(line)
 		if len(f) < 8 {
-			return ballot{}, fmt.Errorf("CLUSTER NODES has the malformed line %.200q", line)
+			return answer{}, fmt.Errorf("CLUSTER NODES has the malformed line %.200q", line)
 		}
 		id, flags, epoch := f[0], strings.Split(f[2], ","), f[6]
 		listed, _, _ := strings.Cut(f[1], "@")
@@ -71,19 +75,19 @@ func parseNodes(text string, endpoints map[string]string, origin string) (ballot
 		}
 		for _, span := range f[8:] {
 			if strings.HasPrefix(span, "[") {
-				continue // a slot on its way, which is still its old owner's
+				continue // a slot that is migrating still belongs to its old owner
 			}
 			from, to, _ := strings.Cut(span, "-")
 			first, err1 := strconv.Atoi(from)
 			last, err2 := strconv.Atoi(cmp.Or(to, from))
 			if err1 != nil || err2 != nil || last < first || last >= slots {
-				return ballot{}, fmt.Errorf("CLUSTER NODES has the malformed slots %.40q", span)
+				return answer{}, fmt.Errorf("CLUSTER NODES has the malformed slots %.40q", span)
 			}
 			b.claims = append(b.claims, claim{primary{"cluster:" + id + ":" + epoch, addr}, first, last, own})
 		}
 	}
 	if b.voter == "" || len(b.claims) == 0 {
-		return ballot{}, errors.New("this node is not part of a Cluster that serves slots")
+		return answer{}, errors.New("this node is not part of a Cluster that serves slots")
 	}
 	slices.SortFunc(b.claims, func(a, b claim) int { return cmp.Compare(a.first, b.first) })
 	return b, nil

@@ -75,6 +75,9 @@ func TestEveryClientOfAClusterSharesTheElection(t *testing.T) {
 	}
 	handRound(t, stores)
 
+	wantListing(t, open(t, c.URL()))
+	wantValues(t, open(t, c.URL()))
+
 	// One store serves elections on all three primaries.
 	var electors []*leader.Elector
 	for i := range 20 {

@@ -1,66 +1,53 @@
--- One request to one election. docs/redis.md describes the stored format.
--- Tokens stay strings throughout: Lua prints numbers of their size rounded.
+-- One request to one election. docs/internals/redis.md describes the stored format.
+-- Tokens stay strings throughout, because Lua rounds numbers of their size when it prints them.
 local key, state, line, entries = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local op, channel, nonce, seq, expected, token = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
--- A brief release ends here, and is answered with 'more' if it needs the rest.
-local brief, heir, reign, unidentified = not ARGV[7], ARGV[7] or '', ARGV[8] or '', ARGV[9] == '1'
-local link, id, address, ttl, priority = ARGV[10], ARGV[11], ARGV[12], ARGV[13], ARGV[14]
-local standing, leading, seenToken, seenTTL = ARGV[15] == '1', ARGV[16] == '1', ARGV[17], ARGV[18]
+local op, epoch, unidentified, channel = ARGV[1], ARGV[2], ARGV[3] == '1', ARGV[4]
+-- The operations 'inspect' and 'sweep' have no further arguments.
+local nonce, seq, id, address, ttl, priority, liveness = ARGV[5], ARGV[6], ARGV[7], ARGV[8], ARGV[9], ARGV[10], ARGV[11]
+local standing, leading, seenToken, seenTTL = ARGV[12] == '1', ARGV[13] == '1', ARGV[14] or '0', ARGV[15] or '0'
+local expected, token, successor = ARGV[16], ARGV[17], ARGV[18]
 
 local FORMAT = '1'
-local KEEP = '172800000' -- ms after which an unused election expires: twice the longest TTL
+local KEEP = '172800000' -- An election expires when it is unused for this many ms: twice the longest TTL.
 
 local function fail(message) return redis.error_reply('TENURE ' .. message) end
-
-local function larger(a, b)
-  if #a > #b or #a == #b and a > b then return a end
-  return b
-end
-
--- Returns nil where the ACL or a proxy does not let us ask.
-local function subscribed(name)
-  local reply = redis.pcall('PUBSUB', 'NUMSUB', name)
-  if type(reply) == 'table' and reply[2] then return reply[2] > 0 end
-end
 
 local function leaveAlone(name, why)
   return fail('key ' .. name .. ' ' .. why .. ' and is left alone: remove it, or use another name or prefix')
 end
 
--- A release is in a hurry, and reads every key before it writes it.
-if op ~= 'release' then
-  for i, want in ipairs({'string', 'hash', 'zset', 'hash'}) do
-    local kind = redis.call('TYPE', KEYS[i]).ok
-    if kind ~= want and kind ~= 'none' then return leaveAlone(KEYS[i], 'is of another type') end
-  end
-end
-
-local time = redis.call('TIME')
-local micros = time[1] .. string.sub('00000' .. time[2], -6)
-local now = time[1] * 1000 + time[2] / 1000
-
--- The server -----------------------------------------------------------------
-
+-- Runs a command whose reply is text, and returns false if the server refuses it.
 local function ask(...)
   local reply = redis.pcall(...)
   return type(reply) == 'string' and reply
 end
+
+-- Returns nil if the ACL or a proxy does not allow the question.
+local function subscribed(name)
+  local reply = redis.pcall('PUBSUB', 'NUMSUB', name)
+  if type(reply) == 'table' and reply[2] then return reply[2] > 0 end
+end
+
+local time = redis.call('TIME')
+local micros = time[1] .. string.sub('00000' .. time[2], -6)
+local now = tonumber(micros)
+
+-- Identify the server ----------------------------------------------------------
 
 local function denied(command, rule)
   return fail('scripts may not call ' .. command .. ', so a restart or failover would go unnoticed: add ' .. rule ..
     ' to the ACL of this user or, if the service never allows it, see redisstore.WithUnidentifiedServer')
 end
 
--- A server that answers INFO but knows no replication has a single identity.
-local info = ask('INFO', 'replication') or ask('INFO') or unidentified and ''
-if not info then return denied('INFO', '+info') end
-if string.find(info, 'role:slave', 1, true) then
+local info = ask('INFO', 'replication') or ask('INFO')
+if not info and not unidentified then return denied('INFO', '+info') end
+if string.find(info or '', 'role:slave', 1, true) then
   return redis.error_reply('READONLY this server is a replica: connect to the primary')
 end
-local server = string.match(info, 'master_replid:(%w+)') or ''
+local server = string.match(info or '', 'master_replid:(%w+)') or ''
 
-if reign ~= '' then
-  local voters, voted = string.match(reign, '^(%a+):(.*):')
+if epoch ~= '' then
+  local voters, voted = string.match(epoch, '^(%a+):(.*):')
   local me
   if voters == 'cluster' then
     me = ask('CLUSTER', 'MYID') or unidentified and voted
@@ -68,51 +55,15 @@ if reign ~= '' then
   else
     me = string.match(ask('INFO', 'server') or '', 'run_id:(%w+)') or unidentified and voted
   end
-  if me ~= voted then
-    return redis.error_reply('NOTVOTED this server is not the primary that the majority names, or has restarted since they last looked')
-  end
+  if me ~= voted then return redis.error_reply('NOTVOTED this server is not the primary that the majority names') end
 end
 
--- The line -------------------------------------------------------------------
+-- Load the record --------------------------------------------------------------
 
-local function leave(member)
-  redis.call('ZREM', line, member)
-  redis.call('HDEL', entries, string.sub(member, 17))
+for i, want in ipairs({'string', 'hash', 'zset', 'hash'}) do
+  local kind = redis.call('TYPE', KEYS[i]).ok
+  if kind ~= want and kind ~= 'none' then return leaveAlone(KEYS[i], 'is of another type') end
 end
-
--- Returns the candidate at a place in line, or nil at its end. Departed
--- candidates found there are removed, up to a limit.
-local function candidateAt(place, limit)
-  for _ = 1, limit do
-    local found = redis.call('ZRANGE', line, place, place, 'WITHSCORES')
-    if not found[1] then return end
-    local c = {member = found[1], nonce = string.sub(found[1], 17), score = tonumber(found[2])}
-    c.polled, c.heard, c.seq, c.ttl, c.link, c.address, c.id = string.match(
-      redis.call('HGET', entries, c.nonce) or '', '^%d+\n(%d+)\n(%d)\n(%d+)\n(%d+)\n([^\n]*)\n([^\n]*)\n([^\n]*)')
-    -- One who was never heard on this server (no channels, or not subscribed yet) stays until it stops polling.
-    if c.polled and now < c.polled / 1000 + c.ttl and (c.heard == '0' or subscribed(channel .. ':' .. c.nonce) ~= false) then
-      return c
-    end
-    leave(found[1])
-  end
-end
-
-local function member(of)
-  local arrived = string.match(redis.call('HGET', entries, of) or '', '^%d+')
-  return arrived and arrived .. of
-end
-
-if op == 'line' then
-  local list, place = {}, 0
-  while true do
-    local c = candidateAt(place, 100000)
-    if not c then return list end
-    place = place + 1
-    list[place] = table.concat({c.nonce, c.ttl, string.format('%d', 0 - c.score), c.address, c.id}, '\n')
-  end
-end
-
--- The record -----------------------------------------------------------------
 
 local stored = redis.call('HMGET', state, 'format', 'state', 'version', 'server', 'token', 'ttl', 'seq', 'nonce', 'link', 'address', 'id')
 local rec = {state = stored[2], version = stored[3], server = stored[4], token = stored[5], ttl = stored[6],
@@ -129,96 +80,205 @@ elseif stored[1] ~= FORMAT or not ({held = 1, free = 1, lost = 1, foreign = 1})[
   return fail('key ' .. state .. ' holds a corrupt record: delete it, and the election recovers within one TTL')
 end
 
--- A record from another reign of this server is lost too. A caller without voters
--- cannot tell, and leaves the reign as it finds it.
-if reign ~= '' then
-  server = server .. ' ' .. reign
-elseif rec.server and string.match(rec.server, '^%w*') == server then
-  server = rec.server
+-- Returns the ms since a version was written, or -1. The time in a version is in
+-- microseconds, or in seconds followed by microseconds.
+local function ageOf(version)
+  local written, rest = string.match(version or '', '^%w*%.%d+%.(%d+)%.(%d*)')
+  if not written or #written > 16 or #rest > 6 then return -1 end
+  if rest ~= '' then written = written * 1000000 + rest end
+  return math.max(0, math.floor((now - written) / 1000))
+end
+
+if op == 'sweep' then
+  local pinned = 0
+  for _, name in ipairs({state, line, entries}) do
+    if redis.call('PTTL', name) == -1 then
+      if missing or ageOf(rec.version) > tonumber(KEEP) then redis.call('DEL', name) else pinned = 1 end
+    end
+  end
+  return pinned
 end
 
 local value = redis.call('GET', key)
 if value and redis.call('PTTL', key) == -1 then return leaveAlone(key, 'holds a value with no TTL') end
 
--- At maxmemory Redis lets a script run on only if its first write takes no memory.
-redis.call('PEXPIRE', state, KEEP)
+-- A record that this server wrote in another epoch is lost too. A caller without
+-- voters cannot tell epochs apart, and keeps the one that it finds.
+if epoch ~= '' then
+  server = server .. ' ' .. epoch
+elseif rec.server and string.match(rec.server, '^%w*') == server then
+  server = rec.server
+end
+
+-- A client's hook can rewrite keys, but not channels. Versions then carry a scope
+-- that stands for the real key, so that a subscriber can ignore other elections.
+local scope = ''
+if key ~= string.match(channel, '^{(.*)}') then scope = string.sub(redis.sha1hex(key), 1, 12) end
 
 local changed = false
-local function write(kind, newToken, c)
+local function change(kind, newToken, holder)
+  local version = table.concat({nonce or '', seq or '0', micros, kind}, '.') .. (scope == '' and '' or '@' .. scope)
   changed = true
-  rec = {state = kind, version = nonce .. '.' .. seq .. '.' .. micros .. '.' .. kind, server = server, token = newToken, ttl = c.ttl,
-    seq = c.seq or '0', nonce = c.nonce or '', link = c.link or '', address = c.address or '', id = c.id or ''}
+  rec = {state = kind, version = version, server = server, token = newToken, ttl = holder.ttl,
+    seq = holder.seq or '0', nonce = holder.nonce or '', link = holder.link or '', address = holder.address or '', id = holder.id or ''}
 end
 
--- The key is ours if it shows the last holder, who still knows its own ID when
--- the record is gone. A placeholder keeps that ID for everybody else.
+local function larger(a, b)
+  if #a > #b or #a == #b and a > b then return a end
+  return b
+end
+
+-- The key is foreign unless it shows the last holder's ID. If the record is gone,
+-- only the holder can recognise that ID, and its placeholder keeps it for the others.
 local foreign = value and (value ~= rec.id or value == '') and not (leading and value == id)
-if foreign or rec.server ~= server or rec.state == 'lost' or rec.state == 'foreign' then
-  if brief then return 'more' end
-  local kind, t, d = foreign and 'foreign' or 'lost', larger(rec.token, seenToken), larger(rec.ttl, seenTTL)
-  if rec.state ~= kind or rec.server ~= server or rec.token ~= t or rec.ttl ~= d then
-    write(kind, t, {ttl = d, id = not foreign and value or ''})
+-- Tokens never fall, so a caller that has seen a higher one proves a rollback.
+local highest = larger(rec.token, seenToken)
+if foreign or rec.server ~= server or rec.token ~= highest or rec.state == 'lost' or rec.state == 'foreign' then
+  local kind, longest = foreign and 'foreign' or 'lost', larger(rec.ttl, seenTTL)
+  if rec.state ~= kind or rec.server ~= server or rec.token ~= highest or rec.ttl ~= longest then
+    change(kind, highest, {ttl = longest, id = not foreign and value or ''})
   end
 end
 
-local function grant(c, newToken)
-  write('held', newToken, c)
-  redis.call('SET', key, c.id, 'PX', c.ttl)
+local function recordText()
+  return table.concat({FORMAT, rec.state, rec.version, rec.server, rec.token, rec.ttl, rec.seq, rec.nonce, rec.link, rec.address,
+    foreign and string.sub(value, 1, 256) or rec.id}, '\n')
 end
 
-local audience = channel
-if op == 'release' then
-  if rec.state == 'held' and rec.nonce == nonce and rec.token == expected then
-    local place = heir ~= '' and member(heir)
-    place = place and redis.call('ZRANK', line, place)
-    local c = place and candidateAt(place, 1) or candidateAt('0', 100000)
-    if c then
-      grant(c, token)
-      leave(c.member)
-      audience = channel .. ':' .. c.nonce
-    else
-      write('free', rec.token, {ttl = rec.ttl})
-      redis.call('DEL', key)
-    end
-  end
-else
-  if link ~= '' and not subscribed(link) then link = '' end
-  if op == 'swap' and rec.version == expected and not foreign then
-    grant({nonce = nonce, id = id, address = address, ttl = ttl, seq = seq, link = link}, token)
+-- Read the line ----------------------------------------------------------------
+
+-- Returns the candidate for a member of the line, unless it has stopped polling or
+-- has disconnected. One that was never seen subscribed only needs to poll.
+local function candidate(member, score)
+  local c = {member = member, nonce = string.sub(member, 17), priority = 0 - score}
+  c.polled, c.heard, c.seq, c.ttl, c.link, c.address, c.id = string.match(
+    redis.call('HGET', entries, c.nonce) or '', '^%d+\n(%d+)\n(%d)\n(%d+)\n(%d+)\n([^\n]*)\n([^\n]*)\n([^\n]*)')
+  if c.polled and now < c.polled + c.ttl * 1000 and (c.heard == '0' or subscribed(channel .. ':' .. c.nonce) ~= false) then
+    return c
   end
 end
 
-local text = table.concat({FORMAT, rec.state, rec.version, rec.server, rec.token, rec.ttl, rec.seq, rec.nonce, rec.link, rec.address,
-  foreign and string.sub(value, 1, 256) or rec.id}, '\n')
+if op == 'inspect' then
+  local reply, members = {''}, redis.call('ZRANGE', line, '0', '-1', 'WITHSCORES')
+  if not missing or foreign then
+    rec.version = stored[3] or rec.version
+    reply[1] = string.format('%d 0 0 0 0 \n', ageOf(stored[3])) .. recordText()
+  end
+  for i = 1, #members, 2 do
+    local c = candidate(members[i], members[i + 1])
+    if c then reply[#reply + 1] = table.concat({c.nonce, c.ttl, string.format('%d', c.priority), c.address, c.id}, '\n') end
+  end
+  return reply
+end
+
+local function memberOf(who)
+  local arrived = string.match(redis.call('HGET', entries, who) or '', '^%d+')
+  return arrived and arrived .. who
+end
+
+local function leave(member)
+  redis.call('ZREM', line, member)
+  redis.call('HDEL', entries, string.sub(member, 17))
+end
+
+-- Returns the candidate at a place in line, or nil at the end of the line. It
+-- removes departed candidates that it finds there, up to a limit.
+local function candidateAt(place, limit)
+  for _ = 1, limit do
+    local found = redis.call('ZRANGE', line, place, place, 'WITHSCORES')
+    if not found[1] then return end
+    local c = candidate(found[1], found[2])
+    if c then return c end
+    leave(found[1])
+  end
+end
+
+-- Check the memory -------------------------------------------------------------
+
+-- Returns 'volatile' or 'allkeys' if Redis is at or near the point where it evicts
+-- such keys, and whether it is past that point. A server that will not say is
+-- assumed to evict keys with a TTL, as managed services do by default.
+local function eviction()
+  if not info then return 'volatile', false end
+  local memory = ask('INFO', 'memory') or ''
+  local used, limit = tonumber(string.match(memory, 'used_memory:(%d+)') or 0), tonumber(string.match(memory, '\nmaxmemory:(%d+)') or 0)
+  if limit > 0 and used > 0.9 * limit then return string.match(memory, 'maxmemory_policy:(%a+)'), used > limit end
+end
+
+if missing then
+  local policy, full = eviction()
+  if policy == 'allkeys' and full and not string.find(ask('INFO', 'keyspace') or 'keys=', 'keys=') then
+    return fail('Redis is over maxmemory with no key left, and would evict the record at once: raise maxmemory')
+  end
+end
+
+-- A full Redis lets a script run on only if its first write takes no memory.
+redis.call('ZREM', line, '')
+
+-- Apply the operation ----------------------------------------------------------
+
+local function grant(holder)
+  change('held', token, holder)
+  redis.call('SET', key, holder.id, 'PX', holder.ttl)
+end
+
+if liveness ~= '' and not subscribed(liveness) then liveness = '' end
+
+if op == 'swap' and rec.version == expected and not foreign then
+  grant({nonce = nonce, id = id, address = address, ttl = ttl, seq = seq, link = liveness})
+elseif op == 'release' and rec.state == 'held' and rec.nonce == nonce and rec.token == expected then
+  local member = successor ~= '' and memberOf(successor)
+  local place = member and redis.call('ZRANK', line, member)
+  local c = place and candidateAt(place, 1) or candidateAt('0', 100000)
+  if c then
+    grant(c)
+    leave(c.member)
+  else
+    change('free', rec.token, {ttl = rec.ttl})
+    redis.call('DEL', key)
+  end
+end
+
+local text = recordText()
 if changed then
   redis.call('HSET', state, 'format', FORMAT, 'state', rec.state, 'version', rec.version, 'server', rec.server, 'token', rec.token,
     'ttl', rec.ttl, 'seq', rec.seq, 'nonce', rec.nonce, 'link', rec.link, 'address', rec.address, 'id', rec.id)
-  if missing then redis.call('PEXPIRE', state, KEEP) end
+  if not foreign then redis.pcall('PUBLISH', channel, text) end
 end
-if (changed or op == 'announce') and not foreign then redis.pcall('PUBLISH', audience, text) end
 
--- Redis sends nothing before a script ends, so a release leaves the rest to an 'announce'.
-if op == 'release' then return '0\n0\n0\n' .. text end
+-- Keep the caller's place ------------------------------------------------------
 
--- The caller's place ---------------------------------------------------------
-
-local place, ahead, outranked = member(nonce), 0, false
+local member, ahead, outranked = memberOf(nonce), 0, false
 local first = candidateAt('0', 16)
-if standing and rec.nonce ~= nonce then
-  place = place or micros .. nonce
+local waiting = standing and rec.nonce ~= nonce
+if waiting then
+  member = member or micros .. nonce
   local heard = subscribed(channel .. ':' .. nonce) and '1' or '0'
-  redis.call('HSET', entries, nonce, table.concat({string.sub(place, 1, 16), micros, heard, seq, ttl, link, address, id}, '\n'))
-  redis.call('ZADD', line, string.format('%d', 0 - priority), place)
-  redis.call('PEXPIRE', entries, KEEP)
-  redis.call('PEXPIRE', line, KEEP)
+  redis.call('HSET', entries, nonce, table.concat({string.sub(member, 1, 16), micros, heard, seq, ttl, liveness, address, id}, '\n'))
+  redis.call('ZADD', line, string.format('%d', 0 - priority), member)
   if first then
-    ahead, outranked = redis.call('ZRANK', line, place), first.score < 0 - priority
-    -- Everybody looks after the head of the line and the one behind them, which covers all of it.
+    ahead, outranked = redis.call('ZRANK', line, member), first.priority > tonumber(priority)
+    -- Each candidate checks the head of the line and the one behind itself, so all are checked.
     candidateAt(ahead + 1, 16)
   end
-elseif place then
-  leave(place)
+elseif member then
+  leave(member)
+end
+
+-- Set the keys' expiry ---------------------------------------------------------
+
+-- Under a volatile policy a full Redis evicts any key that has a TTL. So a key that
+-- is created then stays pinned, without a TTL, until there is room or the last
+-- node has left. The store's sweeper deletes those that crashed nodes leave behind.
+local inUse = rec.state == 'held' or standing or leading or first and first.nonce ~= nonce
+local pinned = false
+for _, name in ipairs(waiting and {state, line, entries} or {state}) do
+  if inUse and redis.call('PTTL', name) == -1 and (pinned or eviction() == 'volatile') then
+    pinned = true
+  else
+    redis.call('PEXPIRE', name, KEEP)
+  end
 end
 
 local gone = rec.link ~= '' and subscribed(rec.link) == false
-return table.concat({ahead, outranked and 1 or 0, gone and 1 or 0, text}, '\n')
+return string.format('%d %d %d %d %d %s\n', ageOf(rec.version), ahead, outranked and 1 or 0, gone and 1 or 0, pinned and 1 or 0, scope) .. text

@@ -15,8 +15,9 @@ import (
 )
 
 // formatOne is a record as the first release writes it. It must open for ever.
+// The time in its version lies ahead, so that its holder seems alive.
 var formatOne = map[string]string{
-	"format": "1", "state": "held", "version": "OLD.7.1800000000000000.held", "server": "", "token": "4000000000000001",
+	"format": "1", "state": "held", "version": "OLD.7.9000000000000000.held", "server": "", "token": "4000000000000001",
 	"ttl": "1500", "seq": "7", "nonce": "OLD", "link": "", "address": "http://[::1]:8080", "id": "old node",
 }
 

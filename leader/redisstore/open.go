@@ -23,6 +23,9 @@ import (
 var defaultPorts = map[string]string{
 	"redis": "6379", "redis+sentinel": "26379", "redis+cluster": "6379",
 	"rediss": "6379", "rediss+sentinel": "26379", "rediss+cluster": "6379",
+	"valkey": "6379", "valkey+sentinel": "26379", "valkey+cluster": "6379",
+	"valkeys": "6379", "valkeys+sentinel": "26379", "valkeys+cluster": "6379",
+	"unix": storeurl.NoHost,
 }
 
 // Open returns a store with a client of its own. It does no I/O.
@@ -30,8 +33,10 @@ var defaultPorts = map[string]string{
 //	redis://[user:password@]host[:port][/db]
 //	redis+sentinel://[user:password@]host[:port],.../name[/db]
 //	redis+cluster://[user:password@]host[:port],...
+//	unix://[user:password@]/path/to/socket[?db=N]
 //
-// With rediss in the place of redis, all connections use TLS. The user and password
+// With rediss in the place of redis, all connections use TLS. The schemes valkey and
+// valkeys mean the same as redis and rediss. The user and password
 // are those of the data servers; the Sentinels' go in the query, as sentinel_username
 // and sentinel_password. The query also takes the options of [redis.ParseURL],
 // [redis.ParseFailoverURL] or [redis.ParseClusterURL]; under Sentinel and Cluster
@@ -61,7 +66,7 @@ func Open(rawURL string, opts ...Option) (*Store, error) {
 		u.Path = "" // it may be what is wrong, and hold a misplaced password
 		return nil, fmt.Errorf("redisstore: URL %s: %w: write it like %s", u, err, example)
 	}
-	s, err := newStore(rdb, rdb.Close, append([]Option{WithSentinels(sentinels)}, opts...))
+	s, err := newStore(rdb, true, append([]Option{WithSentinels(sentinels)}, opts...))
 	if err != nil {
 		return nil, errors.Join(err, rdb.Close())
 	}
@@ -78,13 +83,17 @@ const (
 
 var textOption = regexp.MustCompile(`(name|password|[sS]uffix)$`)
 
-// readURL gives u to a parser of go-redis, with one host and a database as path.
+// readURL gives u to a parser of go-redis, with one host, and a database or socket as path.
 // The parser's errors quote values, into which a password may have strayed. So each
 // option is first tried alone, and only its name is shown.
-func readURL[T any](parse func(string) (*T, error), u *storeurl.URL, db string) (*T, error) {
-	scheme, _, _ := strings.Cut(u.Scheme, "+")
+func readURL[T any](parse func(string) (*T, error), u *storeurl.URL, path string) (*T, error) {
+	scheme, _, _ := strings.Cut(strings.Replace(u.Scheme, "valkey", "redis", 1), "+")
+	var host string
+	if len(u.Hosts) > 0 {
+		host = u.Hosts[0]
+	}
 	read := func(query url.Values) (*T, error) {
-		return parse((&url.URL{Scheme: scheme, User: u.User, Host: u.Hosts[0], Path: "/" + db, RawQuery: query.Encode()}).String())
+		return parse((&url.URL{Scheme: scheme, User: u.User, Host: host, Path: "/" + path, RawQuery: query.Encode()}).String())
 	}
 	if _, err := read(nil); err != nil {
 		return nil, errors.New("the database is not a number from 0 up")
@@ -118,7 +127,7 @@ func singleClient(u *storeurl.URL) (redis.UniversalClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	o.ContextTimeoutEnabled = true
+	o.ContextTimeoutEnabled, o.DisableIdentity, o.MaintNotificationsConfig = true, true, noMaintenanceNotices()
 	return redis.NewClient(o), nil
 }
 

@@ -17,9 +17,11 @@ var errMalformed = errors.New("malformed record: delete it, and the election rec
 // A snapshot is what the script returns or announces.
 type snapshot struct {
 	leader.Snapshot
-	server string // the replication ID of the server that wrote the record
-	reign  string // in which the record was written, if there are voters
-	link   string // the channel that shows the holder's connection, if it opted in
+	server   string // the replication ID of the server that wrote the record
+	epoch    string // the primary's epoch in which it was written, if there are voters
+	liveness string // the holder's liveness channel, if it uses crash detection
+	scope    string // stands for the real key, if a hook of the client rewrites keys
+	pinned   bool   // a key has no TTL, because Redis is full
 }
 
 // parseRecord parses an announcement. The ID comes last, since that of a foreign
@@ -35,22 +37,32 @@ func parseRecord(text string) (snapshot, error) {
 	if errors.Join(err1, err2, err3) != nil {
 		return snapshot{}, errMalformed
 	}
-	s := snapshot{link: f[8]}
-	s.server, s.reign, _ = strings.Cut(f[3], " ")
+	s := snapshot{liveness: f[8]}
+	_, s.scope, _ = strings.Cut(f[2], "@")
+	s.server, s.epoch, _ = strings.Cut(f[3], " ")
 	s.Record = leader.Record{State: leader.RecordState(f[1]), Version: f[2], Token: token, TTL: ttl, Seq: seq, Nonce: f[7], Address: f[9], ID: f[10]}
 	return s, nil
 }
 
-// parseReply parses the caller's place in line, followed by the record.
+// parseReply parses the line "age ahead outranked gone pinned scope", followed by the record.
 func parseReply(text string) (snapshot, error) {
-	f := strings.SplitN(text, "\n", 4)
-	ahead, err := strconv.Atoi(f[0])
-	if err != nil || len(f) != 4 {
+	header, record, _ := strings.Cut(text, "\n")
+	f := strings.Split(header, " ")
+	s, err := parseRecord(record)
+	if err != nil || len(f) != 6 {
 		return snapshot{}, errMalformed
 	}
-	s, err := parseRecord(f[3])
-	s.Ahead, s.Outranked, s.Gone = ahead, f[1] == "1", f[2] == "1"
-	return s, err
+	age, err1 := strconv.ParseInt(f[0], 10, 43) // more bits would overflow a Duration
+	ahead, err2 := strconv.Atoi(f[1])
+	if errors.Join(err1, err2) != nil {
+		return snapshot{}, errMalformed
+	}
+	s.Age = time.Duration(age) * time.Millisecond
+	if age < 0 || s.State == leader.Foreign { // a foreign leader renews its key, and not the record
+		s.Age = leader.AgeUnknown
+	}
+	s.Ahead, s.Outranked, s.Gone, s.pinned, s.scope = ahead, f[2] == "1", f[3] == "1", f[4] == "1", f[5]
+	return s, nil
 }
 
 func parseCandidate(text string) (leader.Candidate, error) {

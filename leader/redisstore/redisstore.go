@@ -10,7 +10,7 @@
 // counts only from when most Sentinels, or most nodes, last named its server as
 // primary. While there is no such majority, nobody leads. Behind a proxy or a
 // managed endpoint there is nobody to ask, and the promise rests on one primary
-// taking writes at a time. docs/redis.md has the details and the stored format.
+// taking writes at a time. docs/redis.md has the details.
 package redisstore
 
 import (
@@ -18,6 +18,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unicode"
 
 	"github.com/redis/go-redis/v9"
@@ -33,15 +34,16 @@ type Option func(*config)
 
 type config struct {
 	prefix         string
+	prefixChosen   bool
 	crashDetection bool
 	unidentified   bool
-	sentinels      *redis.FailoverOptions
+	failover       *redis.FailoverOptions
 }
 
 // WithPrefix sets what stands before an election's name in its keys. The default
 // is "leader:". It may be empty, and may not hold braces.
 func WithPrefix(prefix string) Option {
-	return func(c *config) { c.prefix = strings.TrimSpace(prefix) }
+	return func(c *config) { c.prefix, c.prefixChosen = strings.TrimSpace(prefix), true }
 }
 
 // WithCrashDetection lets others replace this node within 200 ms when its process
@@ -59,7 +61,7 @@ func WithCrashDetection() Option {
 // WithSentinels names the Sentinels that confirm the primary. [New] needs it with
 // a failover client: pass the options from which that client was made.
 func WithSentinels(o *redis.FailoverOptions) Option {
-	return func(c *config) { c.sentinels = o }
+	return func(c *config) { c.failover = o }
 }
 
 // WithUnidentifiedServer lets the store work on a server that does not tell a
@@ -72,19 +74,26 @@ func WithUnidentifiedServer() Option {
 	return func(c *config) { c.unidentified = true }
 }
 
-// A Store serves any number of elections over a few connections.
+// A Store serves any number of elections over a few connections. It is also a
+// [leader.ValueStore] and a [leader.Inspector].
 type Store struct {
 	config
-	db    int
-	tasks *tasks
-	close func() error
+	db      int
+	usesTLS bool
+	tasks   *tasks
+	begin   func() // starts the background work, once
+	close   func() error
+
+	reached atomic.Bool           // a script has succeeded
+	refusal atomic.Pointer[error] // why the store takes part in no election
 
 	// A store has either a single server, or voters and the servers that they name.
-	single     *server
-	electorate *electorate
-	dial       func(addr string) *redis.Client
-	mu         sync.Mutex
-	servers    map[string]*server // by address
+	single    *server
+	quorum    *quorum
+	sentinels *sentinels // if they are the voters
+	dial      func(addr string) *redis.Client
+	mu        sync.Mutex
+	servers   map[string]*server // by address
 }
 
 // New returns a store on the application's client, and never closes that. It does
@@ -92,10 +101,10 @@ type Store struct {
 // store opens connections of its own with the client's settings, until it is closed.
 // A failover client needs [WithSentinels], and a [redis.Ring] is refused.
 func New(rdb redis.UniversalClient, opts ...Option) (*Store, error) {
-	return newStore(rdb, func() error { return nil }, opts)
+	return newStore(rdb, false, opts)
 }
 
-func newStore(rdb redis.UniversalClient, closeClient func() error, opts []Option) (*Store, error) {
+func newStore(rdb redis.UniversalClient, ownsClient bool, opts []Option) (*Store, error) {
 	if basics.IsNil(rdb) {
 		return nil, errors.New("redisstore: the client is nil: pass one from redis.NewClient, or use Open")
 	}
@@ -111,31 +120,40 @@ func newStore(rdb redis.UniversalClient, closeClient func() error, opts []Option
 	}
 
 	s := &Store{config: c, tasks: newTasks(), servers: map[string]*server{}}
-	if err := s.adopt(rdb, c.sentinels); err != nil {
+	if err := s.adopt(rdb, c.failover); err != nil {
 		return nil, fmt.Errorf("redisstore: %w", err)
 	}
+	s.begin = sync.OnceFunc(func() {
+		s.tasks.start(s.keepSweeping)
+		if s.quorum != nil && !ownsClient && !s.prefixChosen {
+			s.tasks.start(func() { s.refuseKeyHooks(rdb) })
+		}
+	})
 	s.close = sync.OnceValue(func() error {
 		s.tasks.stop()
 		defer s.tasks.wait()
 		s.hangUp()
-		return closeClient()
+		if ownsClient {
+			return rdb.Close()
+		}
+		return nil
 	})
 	return s, nil
 }
 
-// hangUp closes the store's own connections.
+// hangUp warns the holders that use crash detection, and closes the store's own connections.
 func (s *Store) hangUp() {
 	if s.single != nil {
-		s.single.hangUp()
+		s.single.subscriber.cut(s.single.subscriber.currentLiveness())
 		return
 	}
-	s.electorate.close()
+	s.quorum.close()
 	s.mu.Lock()
 	servers := s.servers
 	s.servers = nil
 	s.mu.Unlock()
 	for _, srv := range servers {
-		srv.hangUp()
+		srv.subscriber.cut(srv.subscriber.currentLiveness())
 		s.tasks.discard(srv.rdb)
 	}
 }
@@ -145,18 +163,13 @@ func (s *Store) Join(name string, c leader.Candidate, l leader.Listener) (leader
 	if s.tasks.ctx.Err() != nil {
 		return nil, fmt.Errorf("redisstore: %w", errClosed)
 	}
-	key := s.prefix + name
-	tag := "{" + key + "}:"
-	m := &session{
-		store: s, self: c, listener: l,
-		keys:    []string{key, tag + "state", tag + "line", tag + "candidates"},
-		channel: fmt.Sprint(tag, s.db), // channels, unlike keys, are common to all databases
-	}
-	m.route.Store(&route{server: s.single})
+	s.begin()
+	joined := &session{election: s.election(name), self: c, listener: l}
+	joined.route.Store(&route{server: s.single})
 	if s.single != nil {
-		s.single.subscriber.add(m)
+		s.single.subscriber.add(joined)
 	}
-	return m, nil
+	return joined, nil
 }
 
 // Close ends the store's goroutines and connections, and the client if [Open] made it.

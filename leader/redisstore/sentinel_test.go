@@ -83,6 +83,8 @@ func TestEveryClientOfASentinelGroupSharesTheElection(t *testing.T) {
 		"route randomly": storeOn(t, redis.NewFailoverClusterClient(random), redisstore.WithSentinels(random)),
 		"no voters":      open(t, g.Members[0].URL()+"/2"),
 	})
+	wantListing(t, open(t, g.URL()))
+	wantValues(t, open(t, g.URL()))
 }
 
 // handRound fails unless the term goes once round the stores by handovers alone.

@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	_ "embed"
 	"fmt"
 	"strconv"
 	"sync"
@@ -13,154 +14,97 @@ import (
 	"github.com/tenure/tenure/leader"
 )
 
-// headStart is the least time between a release and its announcement. Where the
-// successor shares its cores with Redis or other nodes, that would hold it up.
-const headStart = time.Millisecond
+//go:embed election.lua
+var electionSource string
+
+var electionScript = redis.NewScript(electionSource)
+
+// An operation is what election.lua is asked to do.
+type operation string
+
+const (
+	opRead    operation = "read"
+	opSwap    operation = "swap"
+	opRelease operation = "release"
+	opInspect operation = "inspect"
+	opSweep   operation = "sweep"
+)
+
+// An election is the names that one election has in Redis.
+type election struct {
+	store   *Store
+	name    string
+	keys    []string // the leader's ID, the record, the line, and its entries
+	slot    int
+	channel string // where its changes are announced
+}
+
+func (s *Store) election(name string) election {
+	key := s.prefix + name
+	tag := "{" + key + "}:"
+	return election{
+		store: s, name: name, slot: slotOf(key),
+		keys:    []string{key, tag + "state", tag + "line", tag + "candidates"},
+		channel: tag + strconv.Itoa(s.db), // channels, unlike keys, are common to all databases
+	}
+}
+
+func (e *election) call(op operation, via route, args ...any) call {
+	return call{script: electionScript, keys: e.keys, args: append([]any{string(op), via.epoch, e.store.unidentified, e.channel}, args...)}
+}
+
+// run runs an operation that needs no session.
+func (e *election) run(ctx context.Context, op operation) *redis.Cmd {
+	return e.store.runAt(ctx, e.slot, func(via route) call { return e.call(op, via) })
+}
 
 type session struct {
-	store    *Store
+	election
 	self     leader.Candidate
 	listener leader.Listener
-	keys     []string    // the leader's ID, the record, the line, and its entries
-	channel  string      // where the election's changes are announced
-	standing atomic.Bool // in its last request
-	nextUp   atomic.Bool // near enough to the head of the line to watch for a crash
-	doubt    atomic.Bool // an announcement came from another reign than the route's
-	closed   atomic.Bool
+
+	scope      atomic.Pointer[string] // of the last reply; nil before the first
+	pinned     atomic.Bool            // in the last reply
+	nearHead   atomic.Bool            // it is near enough to the head of the line to watch for a crash
+	otherEpoch atomic.Bool            // an announcement came from another epoch than the route's
+	closed     atomic.Bool
 
 	mu    sync.Mutex // held to change the route
 	route atomic.Pointer[route]
 }
 
-// presence is the channel on which this candidate is handed a term. That it has a
-// subscriber shows that the candidate is still connected.
+// presence is a channel whose subscriber shows that this candidate is still connected.
 func (s *session) presence() string { return s.channel + ":" + s.self.Nonce }
 
-// recent returns the earliest vote that a poll or a renewal may rest on. It takes
-// at most 5% off a lease, which leaves 10% after the longest renew interval.
-func (s *session) recent() time.Time {
-	if s.doubt.Swap(false) {
-		return time.Now()
-	}
-	return time.Now().Add(-min(s.self.TTL/20, 250*time.Millisecond))
-}
-
-// Send is Read, Swap or Release without the wait. The elector uses it in their place.
-func (s *session) Send(ctx context.Context, r leader.Request, version string, token int64, h leader.Handover, done func(leader.Snapshot, error)) {
-	s.standing.Store(r.Standing)
-	q := &request{Request: r, session: s, ctx: ctx, done: func(reply *redis.Cmd, via *route) { done(s.receive(reply, via)) }}
-	switch {
-	case h.Token != 0:
-		q.release(h)
-	case token == 0:
-		q.op, q.since = "read", s.recent()
-	case r.Leading:
-		q.op, q.expected, q.token, q.since = "swap", version, token, s.recent()
-	default:
-		// A takeover needs a vote of its own. The record may have stood still only
-		// because its holder has moved to a new primary and restored its term there.
-		q.op, q.expected, q.token, q.since = "swap", version, token, time.Now()
-	}
-	q.start()
-}
-
-// release makes q do only what the successor waits for, and tell it alone. A second
-// request tells the others, and puts the caller in line. Neither waits for a vote:
-// the successor's lease rests on the successor's own.
-func (q *request) release(h leader.Handover) {
-	s, done, quietUntil := q.session, q.done, time.Now().Add(headStart)
-	q.op, q.expected, q.token, q.heir, q.since = "release", strconv.FormatInt(h.Token, 10), h.Next, h.To, s.lastVote()
-	q.brief = h.To == "" && s.store.electorate == nil && !s.store.unidentified
-	q.done = func(reply *redis.Cmd, via *route) {
-		if reply.Err() != nil {
-			done(reply, via)
-			return
-		}
-		second := &request{Request: q.Request, session: s, ctx: q.ctx, op: "announce", since: s.lastVote(),
-			done: func(*redis.Cmd, *route) { done(reply, via) }} // if it fails, polling does both
-		if wait := time.Until(quietUntil); wait > 0 {
-			time.AfterFunc(wait, second.start)
-		} else {
-			second.start()
-		}
-	}
-}
-
 func (s *session) Read(ctx context.Context, r leader.Request) (leader.Snapshot, error) {
-	return s.await(ctx, r, "", 0, leader.Handover{})
+	return s.request(ctx, opRead, r, s.recentVote())
 }
 
 func (s *session) Swap(ctx context.Context, r leader.Request, version string, token int64) (leader.Snapshot, error) {
-	return s.await(ctx, r, version, token, leader.Handover{})
+	since := s.recentVote()
+	if !r.Leading {
+		// A takeover needs a vote of its own. The record may have stood still only
+		// because its holder has moved to a new primary and restored its term there.
+		since = time.Now()
+	}
+	return s.request(ctx, opSwap, r, since, version, token)
 }
 
+// Release accepts a vote of any age, because the successor's lease rests on the successor's own.
 func (s *session) Release(ctx context.Context, r leader.Request, h leader.Handover) (leader.Snapshot, error) {
-	return s.await(ctx, r, "", 0, h)
-}
-
-func (s *session) await(ctx context.Context, r leader.Request, version string, token int64, h leader.Handover) (snap leader.Snapshot, err error) {
-	done := make(chan struct{})
-	s.Send(ctx, r, version, token, h, func(reply leader.Snapshot, failure error) {
-		snap, err = reply, failure
-		close(done)
-	})
-	<-done
-	return snap, err
-}
-
-func (s *session) lastVote() time.Time {
-	if r := s.route.Load(); r.server != nil {
-		return r.asked
+	since := s.recentVote()
+	if via := s.route.Load(); via.server != nil {
+		since = via.asked
 	}
-	return s.recent()
-}
-
-func (s *session) receive(reply *redis.Cmd, via *route) (leader.Snapshot, error) {
-	text, err := reply.Text()
-	if err != nil {
-		return leader.Snapshot{}, fmt.Errorf("redisstore: %w", err)
-	}
-	snap, err := parseReply(text)
-	if err != nil {
-		return leader.Snapshot{}, fmt.Errorf("redisstore: key %s: %w", s.keys[1], err)
-	}
-	snap.Voted = via.asked
-	via.subscriber.answeredBy(snap.server)
-	s.nextUp.Store(s.standing.Load() && snap.Ahead < lookouts)
-	via.lookout.follow(s, snap)
-	return snap.Snapshot, nil
-}
-
-// announce passes on a change that the subscriber received, if it was made in the
-// reign that the session's vote names. A Cluster relays those of all its nodes.
-func (s *session) announce(snap snapshot) {
-	r := s.route.Load()
-	if r.reign != "" && snap.reign != r.reign {
-		s.doubt.Store(true)
-		if snap.Nonce == s.self.Nonce {
-			s.listener.Wake()
-		}
-		return
-	}
-	snap.Voted = r.asked
-	s.listener.Announce(snap.Snapshot)
-	r.lookout.follow(s, snap)
+	return s.request(ctx, opRelease, r, since, h.Token, h.Next, h.To)
 }
 
 func (s *session) Line(ctx context.Context) ([]leader.Candidate, error) {
-	reply := make(chan *redis.Cmd, 1)
-	(&request{session: s, ctx: ctx, op: "line", since: s.lastVote(), done: func(c *redis.Cmd, _ *route) { reply <- c }}).start()
-	texts, err := (<-reply).StringSlice()
-	if err != nil {
-		return nil, fmt.Errorf("redisstore: %w", err)
+	found, err := s.store.Inspect(ctx, s.name)
+	if err == nil {
+		err = found.Err
 	}
-	line := make([]leader.Candidate, len(texts))
-	for i, text := range texts {
-		if line[i], err = parseCandidate(text); err != nil {
-			return nil, fmt.Errorf("redisstore: key %s: %w", s.keys[3], err)
-		}
-	}
-	return line, nil
+	return found.Line, err
 }
 
 func (s *session) Close() {
@@ -168,5 +112,109 @@ func (s *session) Close() {
 	defer s.mu.Unlock()
 	if !s.closed.Swap(true) {
 		s.leave(s.route.Load())
+	}
+}
+
+// recentVote returns the earliest vote that a poll or a renewal may rest on. That
+// takes at most 5% off a lease, which leaves 10% after the longest renew interval.
+func (s *session) recentVote() time.Time {
+	if s.otherEpoch.Swap(false) {
+		return time.Now()
+	}
+	return time.Now().Add(-min(s.self.TTL/20, 250*time.Millisecond))
+}
+
+// request runs op with its operands, on a vote that was asked no earlier than since.
+func (s *session) request(ctx context.Context, op operation, r leader.Request, since time.Time, operands ...any) (leader.Snapshot, error) {
+	if err := s.store.refusal.Load(); err != nil {
+		return leader.Snapshot{}, *err
+	}
+	var sends sendCounter
+	reply, via := s.store.run(ctx, since, s.locate, func(via route) call {
+		c := s.call(op, via, s.self.Nonce, r.Seq, s.self.ID, s.self.Address, s.self.TTL.Milliseconds(), s.self.Priority,
+			via.subscriber.currentLiveness(), r.Standing, r.Leading, r.Token, r.TTL.Milliseconds())
+		c.args, c.urgent = append(c.args, operands...), r.Leading
+		if op == opRelease {
+			c.args, c.sends, c.urgent = append(c.args, &sends), &sends, true
+		}
+		return c
+	})
+	text, err := reply.Text()
+	if err != nil {
+		return leader.Snapshot{}, err
+	}
+	snap, err := parseReply(text)
+	if err != nil {
+		return leader.Snapshot{}, fmt.Errorf("redisstore: key %s: %w", s.keys[1], err)
+	}
+	snap.Voted, snap.Once = via.asked, sends.Load() == 1
+	s.scope.Store(new(snap.scope))
+	if wasPinned := s.pinned.Swap(snap.pinned); snap.pinned && !wasPinned {
+		s.store.tasks.start(s.listAsPinned)
+	}
+	s.nearHead.Store(r.Standing && snap.Ahead < crashWatchers)
+	via.subscriber.answeredBy(snap.server)
+	via.crashes.follow(s, snap)
+	return snap.Snapshot, nil
+}
+
+// announce passes on a change that the subscriber received, if it is a change of
+// this very record: channels are shared by clients whose hooks give them different
+// keys, and a Cluster relays the announcements of a replaced primary too.
+func (s *session) announce(snap snapshot) {
+	via, scope := s.route.Load(), s.scope.Load()
+	switch {
+	case via.epoch != "" && snap.epoch != via.epoch:
+		s.otherEpoch.Store(true)
+	case scope != nil && snap.scope == *scope:
+		snap.Voted = via.asked
+		s.listener.Announce(snap.Snapshot)
+		via.crashes.follow(s, snap)
+		return
+	}
+	if snap.Nonce == s.self.Nonce {
+		s.listener.Wake()
+	}
+}
+
+// locate returns the session's route, after a new vote if its last one was asked
+// before since. If the primary has changed, it moves the session's subscription.
+func (s *session) locate(ctx context.Context, since time.Time) (route, error) {
+	old := s.route.Load()
+	if s.store.quorum == nil || old.server != nil && !old.asked.Before(since) {
+		return *old, nil
+	}
+	next, err := s.store.locate(ctx, s.slot, since, old.addr)
+	if err != nil {
+		return route{}, err
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	old = s.route.Load()
+	switch {
+	case s.closed.Load():
+		return route{}, errClosed
+	case next.counted.Before(old.counted):
+		return *old, nil // a session never goes back to an earlier epoch
+	case next.server == old.server:
+		s.route.Store(&next)
+		return next, nil
+	}
+	// The record may name the liveness channel on the server that is left behind. In
+	// a new epoch that does no harm, since nobody can win a vote for the old one.
+	if next.epoch == old.epoch && old.subscriber.currentLiveness() != "" {
+		s.listener.Cut()
+	}
+	s.route.Store(&next)
+	s.leave(old)
+	next.subscriber.add(s)
+	return next, nil
+}
+
+func (s *session) leave(r *route) {
+	if r.server != nil {
+		r.subscriber.remove(s)
+		r.crashes.follow(s, snapshot{})
 	}
 }

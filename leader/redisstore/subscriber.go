@@ -22,22 +22,21 @@ const (
 // A subscriber receives the announcements of all of a store's elections over one
 // connection, which it keeps for as long as there is a session.
 type subscriber struct {
-	rdb        redis.UniversalClient
-	batcher    *batcher // stands by for as long
-	tasks      *tasks
-	linkPrefix string        // empty without crash detection
-	changed    chan struct{} // dirty has grown
+	client         func() plainClient
+	tasks          *tasks
+	livenessPrefix string        // empty without crash detection
+	changed        chan struct{} // signals that dirty has grown
 
 	mu       sync.Mutex
 	sessions map[string][]*session // by channel; the slices are never changed in place
 	dirty    map[string]bool       // channels to subscribe to, or to leave
 	stop     context.CancelFunc    // nil while there is no session
-	link     string                // a channel that only the current connection has, once Redis has confirmed it
+	liveness string                // the current connection's own channel, once Redis has confirmed it
 
 	drop     context.CancelFunc // ends the current connection
-	dialled  time.Time
-	server   string // that answered the last script
-	answered time.Time
+	dialled  time.Time          // when the current connection was begun
+	server   string             // the replication ID in the last reply to a script
+	answered time.Time          // when that reply came
 }
 
 func (b *subscriber) add(s *session) {
@@ -51,7 +50,6 @@ func (b *subscriber) add(s *session) {
 		var ctx context.Context
 		ctx, b.stop = context.WithCancel(b.tasks.ctx)
 		b.tasks.start(func() { b.run(ctx) })
-		b.tasks.start(func() { b.batcher.standBy(ctx) })
 	}
 }
 
@@ -67,7 +65,7 @@ func (b *subscriber) remove(s *session) {
 	}
 	if len(b.sessions) == 0 && b.stop != nil {
 		b.stop()
-		b.stop, b.link = nil, ""
+		b.stop, b.liveness = nil, ""
 		clear(b.dirty)
 	}
 }
@@ -80,10 +78,16 @@ func (b *subscriber) mark(channel string) {
 	}
 }
 
-func (b *subscriber) currentLink() string {
+func (b *subscriber) idle() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.link
+	return len(b.sessions) == 0
+}
+
+func (b *subscriber) currentLiveness() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.liveness
 }
 
 // answeredBy replaces a connection that has outlived a change of server. After an
@@ -103,7 +107,7 @@ func (b *subscriber) run(ctx context.Context) {
 		err := b.connect(ctx)
 		switch {
 		case redis.HasErrorPrefix(err, "NOPERM"):
-			wait = deniedRedial // polling elects without us
+			wait = deniedRedial // the ACL allows no channels, and polling is enough to elect
 		case time.Since(began) > maxRedial:
 			wait = 0
 		default:
@@ -114,18 +118,18 @@ func (b *subscriber) run(ctx context.Context) {
 
 // connect serves one connection until it fails or ctx ends.
 func (b *subscriber) connect(ctx context.Context) error {
-	var link string
-	if b.linkPrefix != "" {
-		link = b.linkPrefix + rand.Text()
+	var liveness string
+	if b.livenessPrefix != "" {
+		liveness = b.livenessPrefix + rand.Text()
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	b.mu.Lock()
 	b.drop, b.dialled = cancel, time.Now()
 	b.mu.Unlock()
-	ps := b.rdb.Subscribe(ctx)
+	ps := b.client().Subscribe(ctx)
 	hangUp := sync.OnceFunc(func() {
 		cancel()
-		b.cut(link)
+		b.cut(liveness)
 		_ = ps.Close() // it has failed, or is no longer needed
 	})
 	defer hangUp()
@@ -134,14 +138,14 @@ func (b *subscriber) connect(ctx context.Context) error {
 	}
 
 	// After an error go-redis dials again before it returns. A context that has
-	// already ended stops that and nothing else, so that we learn of a cut at once.
+	// already ended stops that and nothing else, so that a cut is reported at once.
 	noDial, end := context.WithCancel(context.Background())
 	end()
 	var writer sync.WaitGroup
 	defer writer.Wait()
 	writer.Go(func() {
 		defer hangUp()
-		b.write(ctx, noDial, ps, link)
+		b.write(ctx, noDial, ps, liveness)
 	})
 	for {
 		msg, err := ps.ReceiveTimeout(noDial, quietLimit)
@@ -152,21 +156,21 @@ func (b *subscriber) connect(ctx context.Context) error {
 		switch msg := msg.(type) {
 		case *redis.Message:
 			if snap, err := parseRecord(msg.Payload); err == nil {
-				for _, s := range b.audience(msg.Channel) {
+				for _, s := range b.sessionsOn(msg.Channel) {
 					s.announce(snap)
 				}
 			}
 		case *redis.Subscription:
 			if msg.Kind == "subscribe" {
-				b.confirm(ctx, msg.Channel, link)
+				b.confirm(ctx, msg.Channel, liveness)
 			}
 		}
 	}
 }
 
 // write keeps the connection's channels in step with the sessions.
-func (b *subscriber) write(ctx, noDial context.Context, ps *redis.PubSub, link string) {
-	if link != "" && ps.Subscribe(noDial, link) != nil {
+func (b *subscriber) write(ctx, noDial context.Context, ps *redis.PubSub, liveness string) {
+	if liveness != "" && ps.Subscribe(noDial, liveness) != nil {
 		return
 	}
 	ping := time.NewTicker(pingInterval)
@@ -214,7 +218,7 @@ func (b *subscriber) pending(ctx context.Context, all bool) (join, leave []strin
 	return join, leave
 }
 
-func (b *subscriber) audience(channel string) []*session {
+func (b *subscriber) sessionsOn(channel string) []*session {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.sessions[channel]
@@ -222,10 +226,10 @@ func (b *subscriber) audience(channel string) []*session {
 
 // confirm notes that Redis has accepted a channel. A session then polls, to catch
 // up with what it missed and to be noted as connected.
-func (b *subscriber) confirm(ctx context.Context, channel, link string) {
+func (b *subscriber) confirm(ctx context.Context, channel, liveness string) {
 	b.mu.Lock()
-	if channel == link && ctx.Err() == nil {
-		b.link = link
+	if channel == liveness && ctx.Err() == nil {
+		b.liveness = liveness
 	}
 	sessions := b.sessions[channel]
 	b.mu.Unlock()
@@ -234,12 +238,12 @@ func (b *subscriber) confirm(ctx context.Context, channel, link string) {
 	}
 }
 
-// cut withdraws link, and then tells everybody who may have used it.
-func (b *subscriber) cut(link string) {
+// cut withdraws a liveness channel, and then tells the sessions that may have named it in a record.
+func (b *subscriber) cut(liveness string) {
 	var told []*session
 	b.mu.Lock()
-	if link != "" && b.link == link {
-		b.link = ""
+	if liveness != "" && b.liveness == liveness {
+		b.liveness = ""
 		for channel, sessions := range b.sessions {
 			if sessions[0].channel == channel {
 				told = append(told, sessions...)

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// tasks owns a store's goroutines. They run only while an election needs them.
+// tasks owns a store's goroutines.
 type tasks struct {
 	ctx    context.Context // ends when the store is closed
 	cancel context.CancelFunc

@@ -1,16 +1,27 @@
 package redisstore
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/tenure/tenure/internal/basics"
 )
 
 const addSentinels = "redisstore.New(rdb, redisstore.WithSentinels(failoverOptions))"
+
+// A plainClient is a *redis.Client, or a type that embeds one.
+type plainClient interface {
+	redis.UniversalClient
+	Options() *redis.Options
+	WithTimeout(time.Duration) *redis.Client
+}
 
 // adopt sets the store up for the kind of client that rdb is, or embeds.
 //
@@ -23,31 +34,32 @@ func (s *Store) adopt(rdb redis.UniversalClient, f *redis.FailoverOptions) error
 	case interface{ Options() *redis.RingOptions }:
 		return errors.New("a redis.Ring moves keys whenever one process thinks that a shard is down, so two could lead: pass a client of one shard")
 
-	case interface{ Options() *redis.Options }:
+	case plainClient:
 		o := client.Options()
-		s.db = o.DB
+		s.db, s.usesTLS = o.DB, o.TLSConfig != nil
 		if f != nil {
 			s.dial = dialer(redis.NewClient, redis.Options{
 				Dialer: f.Dialer, TLSConfig: o.TLSConfig, OnConnect: o.OnConnect, Protocol: o.Protocol, DB: o.DB,
 				Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword, CredentialsProvider: o.CredentialsProvider,
 				CredentialsProviderContext: o.CredentialsProviderContext, StreamingCredentialsProvider: o.StreamingCredentialsProvider,
-				ClientName: o.ClientName, DisableIdentity: o.DisableIdentity, DialTimeout: o.DialTimeout,
+				ClientName: o.ClientName, DialTimeout: o.DialTimeout,
 			})
 			return s.adoptSentinels(f)
 		}
 		if o.Addr == "FailoverClient" {
 			return errors.New("a failover client hides its Sentinels, which must confirm the primary: write " + addSentinels)
 		}
-		s.single = s.newServer(rdb)
+		s.single = s.newServer(client)
 		return nil
 
 	case interface{ Options() *redis.ClusterOptions }:
 		c := client.Options()
+		s.usesTLS = c.TLSConfig != nil
 		o := redis.Options{
 			Dialer: c.Dialer, TLSConfig: c.TLSConfig, OnConnect: c.OnConnect, Protocol: c.Protocol,
 			Username: c.Username, Password: c.Password, AuthEmptyPassword: c.AuthEmptyPassword, CredentialsProvider: c.CredentialsProvider,
 			CredentialsProviderContext: c.CredentialsProviderContext, StreamingCredentialsProvider: c.StreamingCredentialsProvider,
-			ClientName: c.ClientName, DisableIdentity: c.DisableIdentity, DialTimeout: c.DialTimeout,
+			ClientName: c.ClientName, DialTimeout: c.DialTimeout,
 		}
 		switch {
 		case c.ClusterSlots != nil && f != nil:
@@ -62,7 +74,7 @@ func (s *Store) adopt(rdb redis.UniversalClient, f *redis.FailoverOptions) error
 		}
 		seeds, err := cleanAddrs("ClusterOptions.Addrs", c.Addrs)
 		s.dial = dialer(c.NewClient, o)
-		s.electorate = (&electorate{what: "Cluster's nodes", dial: s.dial, ask: askNode}).init(s.tasks, seeds)
+		s.quorum = (&quorum{what: "Cluster's nodes", dial: s.dial, ask: askNode}).init(s.tasks, seeds)
 		return err
 	}
 	return fmt.Errorf("a %T does not show which servers it uses: pass the *redis.Client or *redis.ClusterClient inside it", rdb)
@@ -73,13 +85,31 @@ func (s *Store) adoptSentinels(f *redis.FailoverOptions) error {
 		return errors.New("FailoverOptions.MasterName is empty: give the name under which the Sentinels monitor the primary")
 	}
 	seeds, err := cleanAddrs("FailoverOptions.SentinelAddrs", f.SentinelAddrs)
-	group := &sentinels{name: f.MasterName, dial: s.dial}
+	s.sentinels = &sentinels{name: f.MasterName, dial: s.dial, runIDs: map[report]string{}}
 	dial := dialer(redis.NewClient, redis.Options{
-		Dialer: f.Dialer, TLSConfig: f.TLSConfig, ClientName: f.ClientName, DisableIdentity: f.DisableIdentity, DialTimeout: f.DialTimeout,
+		Dialer: f.Dialer, TLSConfig: f.TLSConfig, OnConnect: f.OnConnect, ClientName: f.ClientName, DialTimeout: f.DialTimeout,
 		Username: f.SentinelUsername, Password: f.SentinelPassword, AuthEmptyPassword: f.SentinelAuthEmptyPassword,
 	})
-	s.electorate = (&electorate{what: "Sentinels", seedsVote: true, dial: dial, ask: group.ask}).init(s.tasks, seeds)
+	s.quorum = (&quorum{what: "Sentinels", seedsVote: true, dial: dial, ask: s.sentinels.ask}).init(s.tasks, seeds)
 	return err
+}
+
+// refuseKeyHooks stops the store if rdb has a hook that rewrites keys. The store's
+// own connections to a Sentinel group or Cluster skip hooks, so environments that
+// rely on one to keep apart would share their elections.
+func (s *Store) refuseKeyHooks(rdb redis.UniversalClient) {
+	for pause := askAgain; ; pause = min(2*pause, time.Minute) {
+		ctx, cancel := context.WithTimeout(s.tasks.ctx, ioTimeout)
+		key, err := rdb.Eval(ctx, "return KEYS[1]", []string{s.prefix}).Text()
+		cancel()
+		if err == nil && key != s.prefix {
+			s.refusal.Store(new(fmt.Errorf("redisstore: the client rewrites keys in a hook, which the store's own connections "+
+				"under Sentinel and Cluster do not pass through: name the prefix yourself, as in redisstore.WithPrefix(%q)", key)))
+		}
+		if err == nil || errors.Is(err, redis.ErrClosed) || !basics.Sleep(s.tasks.ctx, pause) {
+			return
+		}
+	}
 }
 
 func cleanAddrs(field string, addrs []string) (clean []string, err error) {
@@ -99,12 +129,18 @@ func cleanAddrs(field string, addrs []string) (clean []string, err error) {
 	return clean, nil
 }
 
-// dialer makes clients that try once: the next try may belong on another server.
+// dialer makes clients that try once, since the next try may belong on another
+// server, and that skip the optional round trips of go-redis's handshake.
 func dialer(newClient func(*redis.Options) *redis.Client, template redis.Options) func(addr string) *redis.Client {
 	return func(addr string) *redis.Client {
 		o := template
 		o.Addr, o.ContextTimeoutEnabled, o.MaxRetries, o.DialerRetries = addr, true, -1, 1
-		o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+		o.DisableIdentity, o.MaintNotificationsConfig = true, noMaintenanceNotices()
 		return newClient(&o)
 	}
+}
+
+// noMaintenanceNotices also keeps go-redis from looking up the host when it makes a client.
+func noMaintenanceNotices() *maintnotifications.Config {
+	return &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 }

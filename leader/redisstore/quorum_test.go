@@ -87,10 +87,12 @@ type hand struct {
 	woken   chan struct{}
 }
 
-func join(t *testing.T, url string) *hand {
+func join(t *testing.T, url string) *hand { return joinAs(t, open(t, url), name) }
+
+func joinAs(t *testing.T, store leader.Store, name string) *hand {
 	h := &hand{t: t, request: leader.Request{Standing: true, TTL: time.Hour}, heard: make(chan leader.Snapshot, 100), woken: make(chan struct{}, 100)}
 	var err error
-	h.Session, err = open(t, url).Join(name, leader.Candidate{Nonce: rand.Text(), ID: "hand", TTL: time.Hour}, h)
+	h.Session, err = store.Join(name, leader.Candidate{Nonce: rand.Text(), ID: "hand", TTL: time.Hour}, h)
 	testenv.Must(t, err)
 	t.Cleanup(h.Close)
 	return h
@@ -177,7 +179,7 @@ func TestHandoverWaitsForNoVote(t *testing.T) {
 	}
 }
 
-func TestTermFromAnotherReignIsNotAnnounced(t *testing.T) {
+func TestTermFromAnotherEpochIsNotAnnounced(t *testing.T) {
 	t.Parallel()
 	primary := testenv.StartRedis(t)
 	ps := startPuppets(t, primary)
