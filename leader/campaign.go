@@ -16,8 +16,10 @@ func (e *Elector) advance(now instant) {
 		return
 	}
 	e.checkTerm(now)
+	orderWait := e.followOrder(now)
 	e.acceptLease(now)
 	e.publish(now)
+	e.report()
 	wait := never
 	if !e.requests.inFlight {
 		if t := e.term; t != nil && t.drained() && !t.graceful {
@@ -37,7 +39,7 @@ func (e *Elector) advance(now instant) {
 	if e.term != nil {
 		wait = min(wait, e.term.nextCheck(now))
 	}
-	e.timer.Reset(wait)
+	e.timer.Reset(min(wait, orderWait))
 }
 
 // plan returns the request to send now, if any, and how soon to plan again.
@@ -75,7 +77,7 @@ func (e *Elector) planPoll(now instant) (*request, time.Duration) {
 	next := e.requests.dueAt
 	if e.view.leader != (Info{}) {
 		// Ask once more before telling anybody that the leader is gone.
-		next = min(next, e.view.leaderUntil)
+		next = min(e.pollAt(), e.view.leaderUntil)
 	}
 	if now.mono >= next || e.standing(now) != e.requests.inLine {
 		return &request{op: opRead}, never
@@ -91,7 +93,7 @@ func (e *Elector) planPoll(now instant) (*request, time.Duration) {
 
 // mayLead reports whether this node could begin a term.
 func (e *Elector) mayLead() bool {
-	keptOut := e.observe || e.stopping || e.paused || e.cordon != cordonNone || e.steering != nil && !e.steering.Stands()
+	keptOut := e.observe || e.stopping || e.paused || e.cordon != cordonNone || e.course.keptOut
 	return !keptOut && (e.term == nil || e.term.drained())
 }
 

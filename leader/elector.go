@@ -42,6 +42,7 @@ type Elector struct {
 	term     *term       // the last term, until its work has returned and it is released
 	view     view
 	requests requests
+	course   course // zero unless the Elector is a shard's
 
 	// These keep the node out of the line.
 	stopping     bool
@@ -77,7 +78,7 @@ func New(store Store, name string, opts ...Option) (*Elector, error) {
 	e := &Elector{config: c, name: name, store: store, done: make(chan struct{})}
 	e.status.Role = e.role(instant{})
 	if e.steering != nil {
-		e.steering.Attach(e.tick)
+		e.steering.Elector = (*steered)(e)
 	}
 	return e, nil
 }
@@ -97,6 +98,13 @@ func (e *Elector) DrainTimeout() time.Duration { return e.drainTimeout }
 // Start joins the election and returns at once, also while the store is down.
 // The first election under a new name takes one TTL.
 func (e *Elector) Start() error {
+	if e.steering != nil {
+		return errSteered
+	}
+	return e.start()
+}
+
+func (e *Elector) start() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch {
@@ -139,6 +147,13 @@ func (e *Elector) Run(ctx context.Context) error {
 // still released as soon as the work has returned. Given the context of running
 // work, Stop only begins to stop.
 func (e *Elector) Stop(ctx context.Context) error {
+	if e.steering != nil {
+		return errSteered
+	}
+	return e.stop(ctx)
+}
+
+func (e *Elector) stop(ctx context.Context) error {
 	e.update(func(now instant) {
 		if e.session == nil && !e.stopping {
 			e.finish(now)

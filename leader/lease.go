@@ -8,6 +8,9 @@ func (e *Elector) acceptLease(now instant) {
 	if !ok {
 		return
 	}
+	if e.steering != nil {
+		end = earlier(end, e.course.leaseEnd)
+	}
 	if t := e.term; t != nil {
 		if t.active() && end.mono > t.leaseEnd.Load().mono {
 			t.leaseEnd.Store(&end)

@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -144,7 +145,7 @@ func (e *Elector) currentStatus() Status {
 
 func (e *Elector) statusAt(now instant) Status {
 	s := e.status
-	s.Err, s.Paused = e.requests.err, e.pausedOrCordoned()
+	s.Err, s.Paused = e.failure(), e.pausedOrCordoned()
 	s.Renewed, s.TTL = e.view.renewed, max(e.longestTTL(), e.self.TTL)
 	if e.session == nil && !e.stopping {
 		s.Err = ErrNotStarted
@@ -156,6 +157,9 @@ func (e *Elector) statusAt(now instant) Status {
 	}
 	return s
 }
+
+// failure returns why the last request failed, or else why this node can own no shard.
+func (e *Elector) failure() error { return cmp.Or(e.requests.err, e.course.Err) }
 
 func (e *Elector) pausedOrCordoned() bool { return e.paused || e.cordon == cordonSet }
 
@@ -192,7 +196,7 @@ func (e *Elector) publish(now instant) {
 			}
 		}
 	}
-	failing, wasFailing := e.requests.err != nil, was.Err != nil
+	failing, wasFailing := e.failure() != nil, was.Err != nil
 	if role != was.Role || info != was.Leader || failing != wasFailing || e.pausedOrCordoned() != was.Paused {
 		e.announce(role, info, now)
 	}
@@ -206,7 +210,7 @@ func (e *Elector) announce(role Role, info Info, now instant) {
 	s := &e.status
 	changed := role != s.Role || info != s.Leader
 	s.Role, s.Leader = role, info
-	s.Err, s.Paused = e.requests.err, e.pausedOrCordoned()
+	s.Err, s.Paused = e.failure(), e.pausedOrCordoned()
 	// A drain with no work to wait for is not worth a line of its own.
 	if changed && e.session != nil && (role != RoleDraining || e.term != nil && !e.term.drained()) {
 		e.logChange(now)

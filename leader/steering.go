@@ -1,12 +1,142 @@
 package leader
 
-import "github.com/tenure/tenure/internal/steering"
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/tenure/tenure/internal/steering"
+)
+
+var errSteered = errors.New("leader: a shard's elector is started and stopped by its group: call that, or Pause to give up one shard")
 
 // WithSteering makes the Elector one shard of a group. It is for package shard alone,
 // since no other can make its argument.
 func WithSteering(control *steering.Control) Option {
 	return func(c *config) error {
-		c.steering = control
+		if control == nil {
+			return errors.New("WithSteering is for package shard alone: leave it out")
+		}
+		c.steering, c.self.Nonce = control, control.Nonce
 		return nil
+	}
+}
+
+// course is the state of a steered Elector.
+type course struct {
+	steering.Order
+	leaseEnd instant       // that of the order
+	outUntil time.Duration // when the stance was last Out
+	keptOut  bool          // the order allows no term now
+	lastHeld string        // the nonce in the last Held record
+	reported steering.View
+}
+
+// steered is an Elector as its group sees it.
+type steered Elector
+
+func (s *steered) Settings() steering.Settings {
+	return steering.Settings{
+		ID: s.self.ID, Address: s.self.Address, TTL: s.self.TTL,
+		RenewInterval: s.renewInterval, Observer: s.observe, Logger: s.logger,
+	}
+}
+
+func (s *steered) Start() error                   { return (*Elector)(s).start() }
+func (s *steered) Stop(ctx context.Context) error { return (*Elector)(s).stop(ctx) }
+
+func (s *steered) Steer(o steering.Order) {
+	e := (*Elector)(s)
+	e.update(func(now instant) {
+		c := &e.course
+		if c.Stance == steering.Out {
+			c.outUntil = now.mono
+		}
+		c.Order, c.leaseEnd = o, instant{}
+		if !o.LeaseEnd.IsZero() {
+			c.leaseEnd = e.clock.at(o.LeaseEnd)
+		}
+	})
+}
+
+func (s *steered) HandOver(ctx context.Context, nonce string) {
+	e := (*Elector)(s)
+	t := e.leading.Load()
+	if t == nil {
+		return
+	}
+	line, _ := e.Candidates(ctx) // after an error the group tries again
+	if i := slices.IndexFunc(line, func(c Candidate) bool { return c.Nonce == nonce }); i >= 0 && ctx.Err() == nil {
+		e.update(func(now instant) {
+			if e.term == t {
+				e.stepDownFor(now, ReasonTransferred, line[i])
+			}
+		})
+	}
+}
+
+// followOrder works out whether the group's order allows a term, and returns how soon
+// the passing of time may allow one.
+func (e *Elector) followOrder(now instant) time.Duration {
+	v, c := &e.view, &e.course
+	if e.steering == nil {
+		return never
+	}
+	c.keptOut = true
+	if c.Stance == steering.Out || !now.before(c.leaseEnd) {
+		return never
+	}
+	freeSince := v.expiresAt
+	if v.State == Free {
+		freeSince = v.since
+	}
+	wait := max(freeSince, c.outUntil) + e.self.TTL/5 - now.mono
+	if c.Stance == steering.Reserve && !e.holds() && wait > 0 {
+		return wait
+	}
+	c.keptOut = false
+	return never
+}
+
+// overdueAt returns when the leader should have renewed, whatever its renew interval.
+func (v *view) overdueAt() time.Duration { return v.leaderUntil - v.TTL/10 }
+
+// pollAt returns when a node that knows a leader polls next. In a group most nodes stand for
+// few shards, and would load the store far more than the owners do if they polled for all of
+// them. Each asks when the leader is overdue, so that the group learns of a crash before the
+// successor takes over.
+func (e *Elector) pollAt() time.Duration {
+	v, next := &e.view, e.requests.dueAt
+	switch {
+	case e.steering == nil || v.State != Held || v.confirmedAt >= v.overdueAt():
+		return next
+	case e.course.Announced && !e.requests.inLine && next != 0:
+		return v.overdueAt()
+	}
+	return min(next, v.overdueAt())
+}
+
+// report tells the group what has changed.
+func (e *Elector) report() {
+	if e.steering == nil {
+		return
+	}
+	v, c := &e.view, &e.course
+	if v.State == Held {
+		c.lastHeld = v.Nonce
+	}
+	view := steering.View{Asked: e.stats.Requests > 0, Paused: e.pausedOrCordoned()}
+	follows := v.leader != Info{}
+	if follows || e.holds() || e.term != nil && e.term.active() {
+		view.Holder = c.lastHeld
+	}
+	if follows && v.State == Held {
+		gone := v.expiresAt < v.since+e.watchTime()
+		view.Overdue = gone || v.confirmedAt >= v.overdueAt()
+	}
+	if view != c.reported {
+		c.reported = view
+		e.steering.Report(view)
 	}
 }
