@@ -1,0 +1,174 @@
+package pgstore
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/tenure/tenure/internal/sqlstate"
+	"github.com/tenure/tenure/leader/kvstore"
+)
+
+// swapSQL returns the new revision, the epoch, and the numbers of the changes that it
+// has applied. FOR UPDATE keeps an entry that was just deleted from being inserted anew.
+// The rows are locked one by one in the order of the input, which is the same on every
+// node, so two batches cannot deadlock.
+const swapSQL = `WITH server AS MATERIALIZED (SELECT gen_random_uuid()::text AS rev, ` + epochSQL + ` AS epoch),
+changes AS (SELECT * FROM json_to_recordset(%[2]s)
+	AS (i int, kind text, name text, seat text, rev text, epoch text, data text, channel text)),
+written AS (
+	INSERT INTO tenure_entries AS e (prefix, kind, name, seat, data, rev, previous_rev, written_at)
+	SELECT %[1]s, kind, name, seat, decode(coalesce(data, ''), 'base64'), (SELECT rev FROM server), rev, clock_timestamp()
+	FROM changes AS c
+	WHERE (kind <> 'record' OR epoch = (SELECT epoch FROM server))
+		AND (rev = '' OR EXISTS (SELECT FROM tenure_entries
+			WHERE prefix = %[1]s AND kind = c.kind AND name = c.name AND seat = c.seat AND rev = c.rev FOR UPDATE))
+	ON CONFLICT (prefix, kind, name, seat) DO UPDATE
+	SET data = excluded.data, rev = excluded.rev, previous_rev = excluded.previous_rev, written_at = excluded.written_at
+	WHERE e.rev = excluded.previous_rev
+	RETURNING kind, name, seat, data, rev)
+SELECT (SELECT rev FROM server), (SELECT epoch FROM server), string_agg(i::text, ' '),
+	count(CASE WHEN channel IS NOT NULL THEN pg_notify(channel, concat_ws(E'\n', name, w.rev, convert_from(w.data, 'UTF8'))) END)
+FROM written AS w JOIN changes USING (kind, name, seat)`
+
+// deleteSQL returns the numbers of the changes that it has applied. It runs after
+// swapSQL, out of the order of locks, so it must not wait for one.
+const deleteSQL = `WITH doomed AS (
+	SELECT c.i, e.ctid AS place FROM json_to_recordset(%[2]s) AS c (i int, kind text, name text, seat text, rev text),
+	LATERAL (SELECT ctid FROM tenure_entries
+		WHERE prefix = %[1]s AND kind = c.kind AND name = c.name AND seat = c.seat AND rev = c.rev FOR UPDATE SKIP LOCKED) AS e),
+deleted AS (DELETE FROM tenure_entries WHERE ctid = ANY (ARRAY(SELECT place FROM doomed)))
+SELECT NULL, NULL, string_agg(i::text, ' ') FROM doomed`
+
+// newEpochSQL gives the server an identity unless it has one, and returns it. It first
+// tries the columns of tenure_entries, so that a stranger's table undoes all of a set-up.
+const newEpochSQL = `SELECT prefix, kind, previous_rev, ` + entrySQL + ` FROM tenure_entries LIMIT 0;
+INSERT INTO tenure_epoch (epoch) VALUES (gen_random_uuid()) ON CONFLICT (single) DO NOTHING;
+SELECT ` + epochSQL
+
+var errLogged = errors.New("the table tenure_epoch is logged, so it would hide a failover: run ALTER TABLE tenure_epoch SET UNLOGGED")
+
+// A change is one compare-and-swap or deletion.
+type change struct {
+	key     kvstore.Key
+	Rev     string `json:"rev"`
+	Epoch   string `json:"epoch,omitempty"`
+	Data    []byte `json:"data,omitempty"`
+	Channel string `json:"channel,omitempty"` // where to announce it
+	Delete  bool   `json:"-"`
+}
+
+// mustLast reports whether the change waits for the disk and for synchronous standbys.
+// Losing a renewal or a seat costs nothing, because the epoch goes with it.
+func (c change) mustLast() bool { return c.Channel != "" || c.key.Kind == kvstore.Value }
+
+type status int
+
+const (
+	postponed status = iota // another change of the batch has the same key
+	refused
+	applied
+)
+
+type outcome struct {
+	status     status
+	rev, epoch string
+}
+
+// write applies a batch of changes. It makes the tables and the epoch if they are missing.
+func (r *register) write(ctx context.Context, pc *pgconn.PgConn, changes []change) ([]outcome, error) {
+	outcomes := make([]outcome, len(changes))
+	statements, err := r.statements(changes, outcomes)
+	if err != nil {
+		return nil, err
+	}
+	results, err := pc.Exec(ctx, statements).ReadAll()
+	if sqlstate.Of(err) == sqlstate.UndefinedTable {
+		if err := r.setUp(ctx, pc, Schema); err != nil {
+			return nil, fmt.Errorf("creating the tables: %w", err)
+		}
+		results, err = pc.Exec(ctx, statements).ReadAll()
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, result := range results {
+		for _, row := range result.Rows {
+			rev, epoch := string(row[0]), string(row[1])
+			for number := range strings.FieldsSeq(string(row[2])) {
+				i, err := strconv.Atoi(number)
+				if err != nil {
+					return nil, err
+				}
+				outcomes[i] = outcome{applied, rev, epoch}
+			}
+			if rev != "" && epoch == "" {
+				err = r.setUp(ctx, pc, "")
+			}
+			r.follow(epoch)
+		}
+	}
+	return outcomes, err
+}
+
+// statements returns the SQL for the first change of each key, whose outcome it sets to refused.
+func (r *register) statements(changes []change, outcomes []outcome) (string, error) {
+	type row struct {
+		I    int          `json:"i"`
+		Kind kvstore.Kind `json:"kind"`
+		Name string       `json:"name"`
+		Seat string       `json:"seat"`
+		change
+	}
+	rows := make([]row, len(changes))
+	for i, c := range changes {
+		rows[i] = row{i, c.key.Kind, c.key.Name, c.key.Seat, c}
+	}
+	slices.SortStableFunc(rows, func(a, b row) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Seat, b.Seat))
+	})
+	var swaps, deletions []row
+	for _, row := range slices.CompactFunc(rows, func(a, b row) bool { return a.key == b.key }) {
+		outcomes[row.I].status = refused
+		if row.Delete {
+			deletions = append(deletions, row)
+		} else {
+			swaps = append(swaps, row)
+		}
+	}
+
+	statements := r.settings()
+	if !slices.ContainsFunc(changes, change.mustLast) {
+		statements += "SET LOCAL synchronous_commit = off; "
+	}
+	for _, step := range []struct {
+		sql  string
+		rows []row
+	}{{swapSQL, swaps}, {deleteSQL, deletions}} {
+		if len(step.rows) == 0 {
+			continue
+		}
+		text, err := json.Marshal(step.rows)
+		if err != nil {
+			return "", err
+		}
+		statements += fmt.Sprintf(step.sql, literal(r.prefix), literal(string(text))) + "; "
+	}
+	return statements, nil
+}
+
+// setUp runs schema, which may be empty, and gives the server an epoch.
+func (r *register) setUp(ctx context.Context, pc *pgconn.PgConn, schema string) error {
+	row, err := queryRow(ctx, pc, r.settings()+schema+newEpochSQL)
+	if err == nil && row[0] == "" {
+		return errLogged
+	}
+	return err
+}
