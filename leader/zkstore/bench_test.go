@@ -127,3 +127,23 @@ func BenchmarkFailover(b *testing.B) {
 	b.ReportMetric(medianMillis(times), "median-ms")
 	b.ReportMetric(slices.Max(times).Seconds()*1000, "max-ms")
 }
+
+// BenchmarkElections lists 10,000 elections, over loopback and over a link with a
+// round trip of 10 ms.
+func BenchmarkElections(b *testing.B) {
+	const elections = 10000
+	server := testenv.StartZooKeeper(b, noSync)
+	createElections(b, server.Client(), "/tenure", elections)
+	link := testenv.NewLink(b, server.Addr)
+	link.SetDelay(5 * time.Millisecond)
+	for name, addr := range map[string]string{"loopback": server.Addr, "10ms": link.Addr} {
+		b.Run(name, func(b *testing.B) {
+			store := open(b, testenv.ZooKeeperURL(addr))
+			for b.Loop() {
+				if all, err := store.Elections(b.Context()); len(all) != elections {
+					b.Fatalf("listed %d elections: %v", len(all), err)
+				}
+			}
+		})
+	}
+}

@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -94,6 +95,9 @@ func TestConnection(t *testing.T) {
 		"a call that timed out is not sent later":     abandonedCallIsNotSent,
 		"an earlier session's znodes grant nothing":   earlierSessionGrantsNothing,
 		"digest authentication protects the election": digestProtects,
+		"a value whose reply was lost is recognised":  lostValueReplyIsRecognised,
+		"a release that was sent twice says so":       repeatedReleaseIsNotOnce,
+		"a connection that keeps breaking is rested":  breakingConnectionIsRested,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, server) })
 	}
@@ -164,24 +168,84 @@ func lostReplyIsRecognised(t *testing.T, server *testenv.ZooKeeper) {
 	link, admin := testenv.NewLink(t, server.Addr), server.Client()
 	h := join(t, open(t, testenv.ZooKeeperURL(link.Addr)), "reply")
 	version := h.read().Version
-	time.Sleep(100 * time.Millisecond) // lets the watches be set, so that the swap goes out next
-	link.HoldReplies()
 	var s leader.Snapshot
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		s, err = h.Swap(within(t, testenv.Patience), h.Request, version, 5)
-		done <- err
-	}()
-	testenv.Eventually(t, "the swap to be applied", func() bool { _, owner := get(t, admin, "/tenure/reply"); return owner != 0 })
-	link.Reset()
-	link.Heal()
-	if err := <-done; err != nil || s.Nonce != h.self.Nonce || s.Token != 5 || s.Seq != h.Seq {
+	var err error
+	swap := func() { s, err = h.Swap(within(t, testenv.Patience), h.Request, version, 5) }
+	loseReply(t, link, swap, func() bool { _, owner := get(t, admin, "/tenure/reply"); return owner != 0 })
+	if err != nil || s.Nonce != h.self.Nonce || s.Token != 5 || s.Seq != h.Seq {
 		t.Fatalf("the swap returned %+v, %v", s.Record, err)
 	}
 	wantState(t, h.release(5), leader.Free)
 	if _, owner := get(t, admin, "/tenure/reply"); owner != 0 {
 		t.Fatal("the release left the earlier session's znode")
+	}
+}
+
+// loseReply runs request, and loses its reply once applied has returned true.
+func loseReply(t *testing.T, link *testenv.Link, request func(), applied func() bool) {
+	t.Helper()
+	time.Sleep(100 * time.Millisecond) // lets the watches be set, so that the request goes out next
+	link.HoldReplies()
+	var running sync.WaitGroup
+	running.Go(request)
+	defer running.Wait()
+	testenv.Eventually(t, "the request to be applied", applied)
+	link.Reset()
+	link.Heal()
+}
+
+func lostValueReplyIsRecognised(t *testing.T, server *testenv.ZooKeeper) {
+	link, direct := testenv.NewLink(t, server.Addr), open(t, server.URL())
+	store := open(t, testenv.ZooKeeperURL(link.Addr))
+	v, err := swapValue(t, store, "reply", "", "first", 0), error(nil)
+	swap := func() { v, err = store.SwapValue(within(t, testenv.Patience), "reply", v.Version, []byte("next"), 0) }
+	loseReply(t, link, swap, func() bool { return string(value(t, direct, "reply").Data) == "next" })
+	if now := value(t, direct, "reply"); err != nil || v.Version != now.Version {
+		t.Fatalf("the swap returned %+v, %v, and the value is %+v", v, err, now)
+	}
+
+	before := v.Version
+	loseReply(t, link, swap, func() bool {
+		now := value(t, direct, "reply")
+		return now.Version != before && swapValue(t, direct, "reply", now.Version, "later", 0).Version != ""
+	})
+	if err == nil || errors.Is(err, leader.ErrConflict) {
+		t.Fatalf("a swap that was applied and then replaced returned %v", err)
+	}
+}
+
+func repeatedReleaseIsNotOnce(t *testing.T, server *testenv.ZooKeeper) {
+	link, admin := testenv.NewLink(t, server.Addr), server.Client()
+	h := join(t, open(t, testenv.ZooKeeperURL(link.Addr)), "once")
+	h.take(5)
+	testenv.Must(t, lose(admin, "once"))
+	if s := h.release(5); s.State != leader.Lost || !s.Once {
+		t.Fatalf("a release after a loss returned %+v", s)
+	}
+
+	h.take(5)
+	var s leader.Snapshot
+	var err error
+	release := func() { s, err = h.Release(within(t, testenv.Patience), h.Request, leader.Handover{Token: 5, Next: 6}) }
+	loseReply(t, link, release, func() bool {
+		record, _ := get(t, admin, "/tenure/once{state}")
+		return strings.Contains(record, `"free"`) && lose(admin, "once") == nil
+	})
+	if err != nil || s.State != leader.Lost || s.Once {
+		t.Fatalf("a release that was applied before the loss returned %+v, %v", s, err)
+	}
+}
+
+func breakingConnectionIsRested(t *testing.T, server *testenv.ZooKeeper) {
+	link := testenv.NewLink(t, server.Addr)
+	h := join(t, open(t, testenv.ZooKeeperURL(link.Addr)), "breaking")
+	connections := 0
+	for start := time.Now(); time.Since(start) < 2*time.Second; connections++ {
+		h.read()
+		link.Reset()
+	}
+	if connections > 15 {
+		t.Fatalf("the store made %d connections in 2 s", connections)
 	}
 }
 

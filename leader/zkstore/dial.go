@@ -9,6 +9,8 @@ import (
 	"net"
 	"slices"
 	"time"
+
+	"github.com/tenure/tenure/internal/basics"
 )
 
 // minSession is the shortest session that a default server grants.
@@ -16,104 +18,164 @@ const minSession = 4 * time.Second
 
 var errNotConnected = errors.New("not connected yet")
 
-// dialState is the part of a Store that its lock guards.
-type dialState struct {
-	timeout time.Duration // of the session to ask for; zero until the first Join
-	link    *link         // the latest, which may have ended
-	dialErr error         // why there is no link
-	changed chan struct{} // closed when link changes
+// needs is what the store's users ask of a connection.
+type needs struct {
+	session time.Duration // the session's timeout, so that a leader's znode outlives its lease
+	write   bool          // a root that exists, and the right to write in it
 }
 
-// needSession starts connecting, and sees to it that the session lasts for
-// timeout, so that a leader's znode outlives its lease. The caller holds the lock.
-func (s *Store) needSession(timeout time.Duration) {
-	if s.timeout == 0 {
+// dialState is the part of a Store that its lock guards.
+type dialState struct {
+	needs   needs         // zero until the store's first use
+	conn    *conn         // the latest, which may have ended
+	dialErr error         // why there is no connection
+	changed chan struct{} // closed when conn changes
+}
+
+// require starts connecting, and replaces a connection that does not meet n. The
+// caller holds the lock.
+func (s *Store) require(n needs) error {
+	if s.ctx.Err() != nil {
+		return errClosed
+	}
+	if s.needs.session == 0 {
 		s.dialErr = errNotConnected
 		s.tasks.Go(s.stayConnected)
 	}
-	s.timeout = max(s.timeout, timeout, minSession)
-	if s.link != nil && s.link.timeout < s.timeout {
-		s.link.drop(errNotConnected)
+	s.needs = needs{max(s.needs.session, n.session, minSession), s.needs.write || n.write}
+	if c := s.conn; c != nil && (c.needs.session < s.needs.session || s.needs.write && !c.needs.write) {
+		c.drop(errNotConnected)
 	}
+	return nil
 }
 
-// connected waits for a link.
-func (s *Store) connected(ctx context.Context) (*link, error) {
+// connected waits for a connection that meets n.
+func (s *Store) connected(ctx context.Context, n needs) (*conn, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	for {
 		s.mu.Lock()
+		err := s.require(n)
 		state := s.dialState
 		s.mu.Unlock()
-		if state.link != nil && state.link.ctx.Err() == nil {
-			return state.link, nil
+		switch {
+		case err != nil:
+			return nil, err
+		case ctx.Err() != nil:
+			return nil, fmt.Errorf("%w: %w", ctx.Err(), state.dialErr)
+		case state.conn != nil && state.conn.ctx.Err() == nil:
+			return state.conn, nil
 		}
 		select {
 		case <-state.changed:
 		case <-s.ctx.Done():
-			return nil, errClosed
 		case <-ctx.Done():
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			return nil, fmt.Errorf("%w: %w", ctx.Err(), s.dialErr)
 		}
 	}
 }
 
-// stayConnected tries the servers in turn until the store is closed.
+// withConn runs job on a connection that meets n, and again on the next one if that
+// breaks. The client's calls take no context, so job may go on after withConn has returned.
+func withConn[T any](ctx context.Context, s *Store, n needs, job func(*conn) (T, error)) (T, error) {
+	type result struct {
+		value T
+		err   error
+	}
+	for {
+		c, err := s.connected(ctx, n)
+		if err == nil {
+			done := make(chan result, 1)
+			go func() {
+				value, err := job(c)
+				done <- result{value, err}
+			}()
+			select {
+			case r := <-done:
+				if r.err == nil {
+					return r.value, nil
+				}
+				err = c.explain(r.err)
+			case <-ctx.Done():
+			}
+			if ctx.Err() != nil {
+				c.noteTimeout()
+				err = ctx.Err()
+			} else if c.ctx.Err() != nil {
+				continue
+			}
+		}
+		var none T
+		return none, fmt.Errorf("zkstore: %s: %w", s.name, err)
+	}
+}
+
+// stayConnected tries the servers in turn until the store is closed. It works apart
+// from the requests, so one that times out does not throw away a half-made connection.
 func (s *Store) stayConnected() {
 	failures := 0
 	for turn := rand.IntN(1 << 16); s.ctx.Err() == nil; turn++ {
 		host := s.hosts[turn%len(s.hosts)]
 		// A server without a quorum does not answer, so the first round is impatient.
-		l, err := s.connect(host, turn/len(s.hosts), time.Second<<min(failures/len(s.hosts), 3))
+		c, err := s.connect(host, turn/len(s.hosts), time.Second<<min(failures/len(s.hosts), 3))
 		if err == nil {
 			s.mu.Lock()
-			s.link, s.dialErr = l, errNotConnected
-			s.needSession(0) // an election may have joined meanwhile
+			s.conn, s.dialErr = c, errNotConnected
 			close(s.changed)
 			s.changed = make(chan struct{})
 			s.mu.Unlock()
-			failures, err = 0, l.supervise()
+			began := time.Now()
+			err = c.supervise()
+			// A connection that broke at once counts as a failure, so that the pause grows.
+			if time.Since(began) > time.Second {
+				failures = 0
+			}
 		}
 		s.mu.Lock()
 		s.dialErr = fmt.Errorf("server %s: %w", host, err)
 		s.mu.Unlock()
-
-		pause := 5 * time.Millisecond << min(failures, 6)
-		select {
-		case <-time.After(pause + rand.N(pause)):
-		case <-s.ctx.Done():
-		}
+		basics.Sleep(s.ctx, backoff(failures))
 		failures++
 	}
 }
 
-// connect opens a link to the nth address that host has now.
-func (s *Store) connect(hostPort string, n int, patience time.Duration) (*link, error) {
-	ctx, cancel := context.WithTimeout(s.ctx, patience)
-	defer cancel()
+// backoff returns the pause before another try: from 5 ms to about half a second.
+func backoff(failures int) time.Duration {
+	pause := 5 * time.Millisecond << min(failures, 6)
+	return pause + rand.N(pause)
+}
+
+// connect opens a connection to the nth address that the host has now. Patience is
+// for one round trip, so that a distant server is not taken for a silent one.
+func (s *Store) connect(hostPort string, n int, patience time.Duration) (*conn, error) {
 	host, port, _ := net.SplitHostPort(hostPort)
-	addrs, err := s.lookupHost(ctx, host)
+	lookup, cancel := context.WithTimeout(s.ctx, patience)
+	defer cancel()
+	addrs, err := s.lookupHost(lookup, host)
 	if err != nil {
 		return nil, err
 	}
 	slices.Sort(addrs)
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(addrs[n%len(addrs)], port))
+	dialer := net.Dialer{Timeout: patience}
+	raw, err := dialer.DialContext(s.ctx, "tcp", net.JoinHostPort(addrs[n%len(addrs)], port))
 	if err != nil {
 		return nil, err
 	}
-	if c := s.tls.Clone(); c != nil {
-		if c.ServerName == "" {
-			c.ServerName = host
+	if config := s.tls.Clone(); config != nil {
+		if config.ServerName == "" {
+			config.ServerName = host
 		}
-		secure := tls.Client(socket, c)
-		if err := secure.HandshakeContext(ctx); err != nil {
-			_ = socket.Close()
+		handshake, cancel := context.WithTimeout(s.ctx, 2*patience)
+		defer cancel()
+		secure := tls.Client(raw, config)
+		if err := secure.HandshakeContext(handshake); err != nil {
+			_ = raw.Close()
 			return nil, fmt.Errorf("TLS handshake: %w", err)
 		}
-		socket = secure
+		raw = secure
 	}
 	s.mu.Lock()
-	timeout := s.timeout
+	needs := s.needs
 	s.mu.Unlock()
-	return s.newLink(ctx, socket, timeout)
+	return s.newConn(raw, needs, patience)
 }

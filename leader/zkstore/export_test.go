@@ -23,9 +23,9 @@ func WithRetention(d time.Duration) Option {
 
 // Sweep makes one whole sweep.
 func (s *Store) Sweep(ctx context.Context) error {
-	l, err := s.connected(ctx)
+	c, err := s.connected(ctx, needs{write: true})
 	if err == nil {
-		sweep(l)
+		c.sweep()
 	}
 	return err
 }

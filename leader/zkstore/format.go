@@ -1,13 +1,16 @@
 package zkstore
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -18,25 +21,26 @@ import (
 	"github.com/tenure/tenure/leader"
 )
 
-// What this file describes must stay readable: see docs/zookeeper.md.
+// What this file describes must stay readable: see docs/internals/zookeeper.md.
 const (
 	format = 1
 
 	// Braces are escaped in names and refused in roots, so these collide with neither.
 	recordSuffix = "{state}"
 	probeName    = "{probe}"
+	valuesName   = "{values}"
 
 	maxRoot = 1024
 	maxID   = 256
 )
 
-// mark is an ACL entry that matches no password. It tells a leader's znode of ours
+// leaderMark is an ACL entry that matches no password. It tells a leader's znode of ours
 // from a classic node's, even when the record is gone, and leaves the data alone.
-var mark = zk.ACL{Perms: zk.PermRead, Scheme: "digest", ID: "tenure-leader:1"}
+var leaderMark = zk.ACL{Perms: zk.PermRead, Scheme: "digest", ID: "tenure-leader:1"}
 
 var (
-	epochPattern = regexp.MustCompile(`^[A-Z2-7]{1,64}$`)
-	seatPattern  = regexp.MustCompile(`^([a-zA-Z0-9]+)_(-?[0-9]+)_(-?[0-9]+)$`)
+	randomPattern = regexp.MustCompile(`^[A-Z2-7]{1,64}$`) // as from rand.Text
+	seatPattern   = regexp.MustCompile(`^([a-zA-Z0-9]+)_(-?[0-9]+)_(-?[0-9]+)$`)
 )
 
 // reserved reports whether ZooKeeper refuses r in a path, or this package keeps it
@@ -62,11 +66,16 @@ func cleanRoot(path string) (string, error) {
 	return root, nil
 }
 
-// leaderPath returns the path of an election's ephemeral znode. It escapes no more
-// than it must, since classic nodes use the name as it is.
-func leaderPath(root, name string) string {
-	special := name == "." || name == ".." || root == "" && name == "zookeeper"
-	path := []byte(root + "/")
+// leaderPath returns the path of an election's ephemeral znode.
+func leaderPath(root, name string) string { return childPath(root, name) }
+
+func valuePath(root, key string) string { return childPath(root+"/"+valuesName, key) }
+
+// childPath returns the path of a child with any name. It escapes no more than it
+// must, since classic nodes use an election's name as it is.
+func childPath(parent, name string) string {
+	special := name == "." || name == ".." || parent == "" && name == "zookeeper"
+	path := []byte(parent + "/")
 	for i, r := range name {
 		if !reserved(r) && r != '/' && r != '%' && (!special || i > 0) {
 			path = append(path, string(r)...)
@@ -99,7 +108,7 @@ func foreignID(data []byte) string {
 	return cmp.Or(strings.TrimSpace(text), "unknown")
 }
 
-// A document is the JSON in a record's znode, or with fewer fields in a seat's.
+// A document is the JSON in a record's znode, or with fewer fields in a seat's or a value's.
 type document struct {
 	Format  int                `json:"format"`
 	State   leader.RecordState `json:"state,omitempty"`
@@ -112,6 +121,7 @@ type document struct {
 	ID      string             `json:"id,omitempty"`
 	Address string             `json:"address,omitempty"`
 	Seq     uint64             `json:"seq,omitempty"`
+	Keep    int64              `json:"keep_ms,omitempty"`
 }
 
 func (d document) encode() []byte {
@@ -128,7 +138,7 @@ func millis(d time.Duration) uint32 { return uint32(d.Milliseconds()) }
 type record struct {
 	leader.Record
 	epoch  string // names the line's znode, and so this life of the record's
-	server string // the link.server of the writer
+	server string // the conn.server of the writer
 }
 
 func (r record) encode() []byte {
@@ -138,15 +148,28 @@ func (r record) encode() []byte {
 	}.encode()
 }
 
-func parseRecord(data []byte) (record, error) {
+var errCorrupt = errors.New("is corrupt: remove it with deleteall")
+
+func parseDocument(data []byte) (document, error) {
 	var d document
 	err := json.Unmarshal(data, &d)
-	if d.Format > format {
-		return record{}, fmt.Errorf("has format %d, and this release reads format %d: upgrade this node", d.Format, format)
+	switch {
+	case d.Format > format:
+		return d, fmt.Errorf("has format %d, and this release reads format %d: upgrade this node", d.Format, format)
+	case err != nil || d.Format != format:
+		return d, errCorrupt
+	}
+	return d, nil
+}
+
+func parseRecord(data []byte) (record, error) {
+	d, err := parseDocument(data)
+	if err != nil {
+		return record{}, err
 	}
 	known := d.State == leader.Held || d.State == leader.Free || d.State == leader.Lost || d.State == leader.Foreign
-	if err != nil || d.Format != format || !known || d.Version == "" || !epochPattern.MatchString(d.Epoch) {
-		return record{}, errors.New("is corrupt: remove it with deleteall, and the election recovers within one TTL")
+	if !known || d.Version == "" || !randomPattern.MatchString(d.Epoch) {
+		return record{}, errCorrupt
 	}
 	return record{epoch: d.Epoch, server: d.Server, Record: leader.Record{
 		State: d.State, Version: d.Version,
@@ -175,10 +198,31 @@ func parseSeat(name string) (s seat, ok bool) {
 
 // fill adds what a seat's data tells.
 func (s *seat) fill(data []byte) bool {
-	var d document
-	if json.Unmarshal(data, &d) != nil || d.Format != format {
+	d, err := parseDocument(data)
+	if err != nil {
 		return false
 	}
 	s.ID, s.Address, s.TTL = d.ID, d.Address, d.ttl()
 	return true
+}
+
+// encode returns a line of JSON, and then the value's data as it is.
+func (v value) encode() []byte {
+	header := document{Version: v.Version, Keep: v.keep.Milliseconds()}
+	if v.keep > 0 {
+		header.Keep = max(header.Keep, 1) // zero would keep it for ever
+	}
+	return slices.Concat(header.encode(), []byte("\n"), v.Data)
+}
+
+func parseValue(data []byte) (value, error) {
+	header, data, _ := bytes.Cut(data, []byte("\n"))
+	d, err := parseDocument(header)
+	if err != nil {
+		return value{}, err
+	}
+	if !randomPattern.MatchString(d.Version) || d.Keep < 0 || d.Keep > int64(math.MaxInt64/time.Millisecond) {
+		return value{}, errCorrupt
+	}
+	return value{Value: leader.Value{Data: data, Version: d.Version}, keep: time.Duration(d.Keep) * time.Millisecond}, nil
 }

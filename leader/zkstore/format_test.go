@@ -71,3 +71,18 @@ func FuzzParseSeat(f *testing.F) {
 		}
 	})
 }
+
+func FuzzParseValue(f *testing.F) {
+	f.Add(value{Value: leader.Value{Data: []byte("two\nlines"), Version: "V"}, keep: 1}.encode())
+	f.Add([]byte(`{"format":1,"version":"../x","keep_ms":9223372036854775807}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		v, err := parseValue(data)
+		if err != nil {
+			return
+		}
+		again, err := parseValue(v.encode())
+		if string(again.Data) != string(v.Data) || again.Version != v.Version || again.keep != v.keep || strings.ContainsAny(v.Version, "/.") {
+			t.Fatalf("%+v came back as %+v, %v", v, again, err)
+		}
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -77,11 +78,20 @@ type hand struct {
 	leader.Request
 	self leader.Candidate
 	tb   testing.TB
+
+	heard atomic.Pointer[leader.Snapshot]
+	wakes atomic.Int64
 }
 
-func (*hand) Announce(leader.Snapshot) {}
-func (*hand) Wake()                    {}
-func (*hand) Cut()                     {}
+func (h *hand) Announce(s leader.Snapshot) { h.heard.Store(&s) }
+func (h *hand) Wake()                      { h.wakes.Add(1) }
+func (*hand) Cut()                         {}
+
+// hears waits for the announcement of a record.
+func (h *hand) hears(rec leader.Record) {
+	h.tb.Helper()
+	testenv.Eventually(h.tb, "an announcement", func() bool { s := h.heard.Load(); return s != nil && s.Record == rec })
+}
 
 func join(tb testing.TB, store leader.Store, name string) *hand {
 	tb.Helper()

@@ -3,7 +3,7 @@ package zkstore
 import (
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -12,11 +12,12 @@ import (
 	"github.com/tenure/tenure/leader"
 )
 
-// settle is how long work that nobody waits for is put off. A handover is over by
-// then, so bystanders read once, and not in the successor's way.
-const settle = 10 * time.Millisecond
+// wakePause is the least time between two wake-ups for trouble that a session met
+// between requests. Without it, trouble that a request does not cure would spin.
+const wakePause = 100 * time.Millisecond
 
-// A session has one goroutine, which makes its calls and owns its view.
+// A session has one goroutine, which serves its requests, follows its watches and
+// owns its view.
 type session struct {
 	store      *Store
 	self       leader.Candidate
@@ -27,8 +28,13 @@ type session struct {
 	ctx        context.Context
 	stop       context.CancelCauseFunc
 
+	announced string    // the version of the last record announced
+	lastWake  time.Time // see wakePause
 	view
 }
+
+// A decision returns the change that a request makes to the record in view, or nil.
+type decision func() (*change, error)
 
 func (m *session) Read(ctx context.Context, r leader.Request) (leader.Snapshot, error) {
 	return m.request(ctx, r, func() (*change, error) { return nil, nil })
@@ -44,85 +50,68 @@ func (m *session) Swap(ctx context.Context, r leader.Request, version string, to
 }
 
 func (m *session) Release(ctx context.Context, r leader.Request, h leader.Handover) (leader.Snapshot, error) {
-	return m.request(ctx, r, func() (*change, error) {
+	var tries []*change
+	s, err := m.request(ctx, r, func() (*change, error) {
 		if !rules.Releases(m.record.Record, m.self, h) {
 			return nil, nil
 		}
-		heir, err := m.successor(h.To)
-		if heir == nil {
-			return &change{to: rules.Freed(m.record.Record), release: true}, err
+		c := &change{to: rules.Freed(m.record.Record), release: true}
+		next, err := m.successor(h.To)
+		if next != nil {
+			c.to, c.successorSeat = rules.Term(next.Candidate, 0, h.Next), next.name
 		}
-		return &change{to: rules.Term(heir.Candidate, 0, h.Next), release: true, heir: heir.name}, nil
+		tries = append(tries, c)
+		return c, err
 	})
+	if err != nil {
+		return s, err
+	}
+	// A try that was not refused may have handed the term on. The reply shows
+	// that only if the try was the last one, and the record has not changed since.
+	i := slices.IndexFunc(tries, func(c *change) bool { return !c.refused })
+	s.Once = i < 0 || i == len(tries)-1 && s.State == tries[i].to.State && s.Token == tries[i].to.Token
+	return s, nil
 }
 
-func (m *session) request(ctx context.Context, r leader.Request, decide func() (*change, error)) (leader.Snapshot, error) {
-	return call(ctx, m, func() (leader.Snapshot, error) { return m.apply(ctx, r, decide) })
+func (m *session) request(ctx context.Context, r leader.Request, decide decision) (leader.Snapshot, error) {
+	return serve(ctx, m, func() (leader.Snapshot, error) { return m.apply(ctx, r, decide) })
 }
 
 func (m *session) Line(ctx context.Context) ([]leader.Candidate, error) {
-	return call(ctx, m, m.liveLine)
+	return serve(ctx, m, m.liveLine)
 }
 
 func (m *session) Close() { m.stop(errLeft) }
 
-// call has the session's goroutine run job, again if the link breaks under it. The
-// client's calls take no context, so the job may go on after call has returned.
-func call[T any](ctx context.Context, m *session, job func() (T, error)) (value T, err error) {
-	type result struct {
-		value T
-		err   error
-	}
-	for err = ctx.Err(); err == nil; {
-		var l *link
-		if l, err = m.store.connected(ctx); err != nil {
-			break
-		}
-		done := make(chan result, 1)
+// serve has the session's goroutine run job.
+func serve[T any](ctx context.Context, m *session, job func() (T, error)) (T, error) {
+	return withConn(ctx, m.store, needs{}, func(c *conn) (value T, err error) {
+		done := make(chan struct{})
 		run := func() {
-			if m.link != l {
-				m.view = view{link: l, broken: l.ctx.Done()}
+			defer close(done)
+			if m.conn != c {
+				m.resetView(c)
 			}
-			value, err := job()
-			m.loaded = m.loaded && err == nil
-			done <- result{value, err}
+			c.refreshClock()
+			value, err = job()
 		}
-		for jobs := m.jobs; err == nil; jobs = nil {
-			select {
-			case jobs <- run:
-			case r := <-done:
-				if r.err == nil {
-					return r.value, nil
-				}
-				err = l.explain(r.err)
-			case <-m.ctx.Done():
-				err = context.Cause(m.ctx)
-			case <-ctx.Done():
-				l.doubt()
-				err = ctx.Err()
-			}
+		select {
+		case m.jobs <- run:
+			<-done
+			return value, err
+		case <-m.ctx.Done():
+			return value, context.Cause(m.ctx)
+		case <-ctx.Done():
+			return value, ctx.Err()
 		}
-		if l.ctx.Err() != nil && m.ctx.Err() == nil && ctx.Err() == nil {
-			err = nil
-		}
-	}
-	return value, fmt.Errorf("zkstore: %s: %w", m.store.name, err)
+	})
 }
 
 func (m *session) run() {
-	var later <-chan time.Time
 	for {
 		select {
 		case job := <-m.jobs:
 			job()
-			m.check(m.watchSeat)
-		case <-m.seatWatch:
-			// A release takes the successor's seat away, which wakes it alone.
-			m.setSeat("")
-			m.check(func() error { return m.announce(false) })
-			if !m.holds() {
-				m.listener.Wake()
-			}
 		case <-m.recordWatch:
 			m.recordWatch = nil
 		case <-m.lineWatch:
@@ -131,106 +120,93 @@ func (m *session) run() {
 			m.foreignWatch = nil
 			m.listener.Wake()
 		case <-m.broken:
-			m.view = view{}
+			m.resetView(nil)
 			m.listener.Wake()
-		case <-later:
-			later = nil
-			m.check(m.catchUp)
-			continue
 		case <-m.ctx.Done():
 			m.leave()
 			return
 		}
-		if later == nil {
-			later = time.After(settle)
+		if m.loaded && m.follow() != nil {
+			m.askForRequest()
 		}
 	}
 }
 
-// check runs a step between requests, and leaves any trouble to the next request.
-func (m *session) check(step func() error) {
-	if m.loaded && step() != nil {
-		m.loaded = false
-		m.listener.Wake()
-	}
-}
+var errUntrusted = errors.New("the record needs repair")
 
-// catchUp sets the watches that have fired. The holder watches the line and knows
-// its successor, so that its release is a single call. The others watch the record.
-func (m *session) catchUp() (err error) {
-	if m.holds() {
-		if m.lineWatch == nil {
-			err = m.listLine(true)
-		}
-		if err == nil && len(m.line) > 0 {
-			m.line[0].until = time.Time{} // it may run out before the next renewal
-			_, err = m.successor("")
-		}
-		return err
-	}
+// follow sets the watches that have fired, and announces a changed record. The holder
+// also keeps track of its successor, so that its release is a single round trip.
+func (m *session) follow() error {
 	if m.recordWatch == nil {
-		err = m.announce(true)
+		if err := m.takeRecord(m.conn.get(m.recordPath, true)); err != nil {
+			return err
+		}
 	}
-	if err == nil && m.record.State == leader.Foreign && m.foreignWatch == nil {
-		_, _, m.foreignWatch, err = m.link.GetW(m.leaderPath)
+	if !m.trusted() {
+		return errUntrusted
 	}
-	return err
-}
-
-func (m *session) watchSeat() (err error) {
-	if m.seat != "" && m.seatWatch == nil {
-		// A watch on its children sleeps through the polls, and fires at its deletion.
-		_, _, m.seatWatch, err = m.link.ChildrenW(m.seatPath(m.seat))
+	if m.record.Version != m.announced {
+		m.announced = m.record.Version
+		m.listener.Announce(m.recordSnapshot())
 	}
-	return err
-}
-
-var errUnsound = errors.New("the record needs repair")
-
-// announce reads the record and passes it on.
-func (m *session) announce(watch bool) error {
-	if err := m.readRecord(watch); err != nil {
-		return err
+	switch {
+	case m.holds() && m.record.Seq != 0:
+		return m.trackSuccessor()
+	case m.record.State == leader.Foreign && m.foreignWatch == nil:
+		r := m.conn.get(m.leaderPath, true).wait()
+		m.foreignWatch = r.watch
+		return r.err
 	}
-	if !m.sound() {
-		return errUnsound
-	}
-	if m.holds() && m.record.Seq == 0 {
-		// The release has deleted both. If not, the swap fails and looks again.
-		m.znode = znode{}
-		m.setSeat("")
-	}
-	m.listener.Announce(leader.Snapshot{Record: m.record.Record})
 	return nil
 }
 
-// leave takes away what would otherwise last as long as the link.
+// askForRequest leaves trouble to the next request, which can repair or report it.
+func (m *session) askForRequest() {
+	m.loaded = false
+	pause := time.Until(m.lastWake.Add(wakePause))
+	if pause > 0 {
+		select {
+		case <-time.After(pause):
+		case <-m.ctx.Done():
+			return
+		}
+	}
+	m.lastWake = time.Now()
+	m.listener.Wake()
+}
+
+// leave takes away what would otherwise last as long as the connection.
 func (m *session) leave() {
-	if m.link == nil || m.link.ctx.Err() != nil {
+	if m.conn == nil || m.conn.ctx.Err() != nil {
 		return
 	}
 	if m.seat != "" {
-		_ = m.link.Delete(m.seatPath(m.seat), anyVersion) // or else it falls silent
+		m.conn.multi(m.deleteSeat(m.seat)) // if this fails, the seat expires
 	}
-	// By then any lease is over, and a living election has fired the watches.
-	time.AfterFunc(m.self.TTL, m.tidy)
+	// By then any lease is over, and an election in use has fired the watches.
+	time.AfterFunc(m.self.TTL, m.cleanUp)
 }
 
-// tidy deletes a leader's znode that was not released, and fires the watches that
-// are left, since the client cannot remove one.
-func (m *session) tidy() {
-	set := func(watch <-chan zk.Event) bool { return watch != nil && len(watch) == 0 }
-	if !set(m.recordWatch) && !set(m.lineWatch) && !m.ownsZnode() || m.load() != nil || !m.sound() {
+// cleanUp deletes a leader's znode that was not released. The client cannot remove
+// a watch, so it also fires those that are left, by writes that change nothing.
+func (m *session) cleanUp() {
+	if m.conn.ctx.Err() != nil || !m.recordWatch.armed() && !m.lineWatch.armed() && !m.ownsZnode() {
+		return
+	}
+	if m.load(false) != nil || !m.trusted() {
 		return
 	}
 	ops := []op{
-		&zk.CheckVersionRequest{Path: m.linePath(), Version: anyVersion},
-		&zk.SetDataRequest{Path: m.recordPath, Data: m.data, Version: m.stat.Version},
+		&zk.CheckVersionRequest{Path: m.recordPath, Version: m.stat.Version},
 		&zk.CreateRequest{Path: m.seatPath(probeName), Acl: m.store.acl()},
-		&zk.DeleteRequest{Path: m.seatPath(probeName), Version: anyVersion},
+		m.deleteSeat(probeName),
+	}
+	// Writing a Held record would reset its age, and a dead holder would look alive.
+	if m.record.State != leader.Held {
+		ops = append(ops, &zk.SetDataRequest{Path: m.recordPath, Data: m.data, Version: anyVersion})
 	}
 	if m.ownsZnode() {
 		ops = append(ops, m.deleteZnode())
 	}
-	_, _ = m.link.multi(ops) // it fails if somebody else is at work, who does the same for us
+	m.conn.multi(ops...) // it fails only if another node is at work, which has the same effect
 }

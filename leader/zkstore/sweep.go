@@ -1,6 +1,7 @@
 package zkstore
 
 import (
+	"cmp"
 	"strings"
 	"sync"
 	"time"
@@ -15,41 +16,46 @@ const (
 	sweepInterval = time.Hour
 )
 
-// A sweeper deletes abandoned elections, since persistent znodes do not expire on
-// a default server. It runs when an election is created, as only that adds any.
+// A sweeper deletes abandoned elections and expired values, since persistent znodes do
+// not expire on a default server. It runs when one is created, as only that adds any.
 type sweeper struct {
 	mu   sync.Mutex
 	next time.Time
 }
 
-func (s *sweeper) start(l *link) {
+func (s *sweeper) start(c *conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if now := time.Now(); now.After(s.next) {
 		s.next = now.Add(sweepInterval)
-		l.store.tasks.Go(func() { sweep(l) })
+		go c.sweep() // ends with the connection at the latest
 	}
 }
 
 // sweep makes one call at a time, so that it delays no election. What it fails to
 // delete is in use, or is left for the next sweep.
-func sweep(l *link) {
-	root := l.store.root
-	names, _, _ := l.Children("/" + strings.TrimPrefix(root, "/"))
-	for _, name := range names {
+func (c *conn) sweep() {
+	root := c.store.root
+	for _, name := range c.list(cmp.Or(root, "/"), false).wait().children {
 		if !strings.HasSuffix(name, recordSuffix) {
 			continue
 		}
 		path := root + "/" + name
-		data, stat, err := l.Get(path)
-		if err != nil || l.age(stat) < l.store.retention {
+		r := c.get(path, false).wait()
+		if r.err != nil || c.age(r.stat) < c.store.retention {
 			continue
 		}
-		if rec, err := parseRecord(data); err == nil {
-			_, _ = l.multi([]op{
+		if rec, err := parseRecord(r.data); err == nil {
+			c.multi(
 				&zk.DeleteRequest{Path: path + "/" + rec.epoch, Version: anyVersion}, // fails if anybody is in line
-				&zk.DeleteRequest{Path: path, Version: stat.Version},
-			})
+				&zk.DeleteRequest{Path: path, Version: r.stat.Version},
+			).wait()
+		}
+	}
+	values := root + "/" + valuesName
+	for _, name := range c.list(values, false).wait().children {
+		if v, _ := c.readValue(values + "/" + name); v.expired {
+			_ = c.deleteValue(values+"/"+name, v)
 		}
 	}
 }

@@ -2,13 +2,14 @@
 //
 // The promise of package leader rests on its own lease, and not on ZooKeeper's
 // sessions. It holds when a session expires, a server is cut off from its quorum,
-// znodes are deleted, or the servers are wiped or restored from a backup. A TTL
-// may be shorter than the servers' shortest session.
+// znodes are deleted, or the servers are wiped or restored from a backup and
+// restarted. A TTL may be shorter than the servers' shortest session, and must be at
+// least ten round trips.
 //
 // The leader also holds the ephemeral znode root/name, so nodes that run the
 // classic recipe can share an election. They know nothing of leases: one of them
 // can begin to lead too early if that znode is lost. docs/zookeeper.md has the
-// details and the stored format.
+// details, and docs/internals/zookeeper.md the stored format.
 package zkstore
 
 import (
@@ -69,6 +70,9 @@ func (c *config) acl() []zk.ACL {
 	return zk.WorldACL(zk.PermAll)
 }
 
+// leaderACL returns the ACL of the leader's znode.
+func (c *config) leaderACL() []zk.ACL { return append(c.acl(), leaderMark) }
+
 // A Store serves any number of elections over one connection.
 type Store struct {
 	config
@@ -81,6 +85,11 @@ type Store struct {
 	mu sync.Mutex
 	dialState
 }
+
+var (
+	_ leader.ValueStore = (*Store)(nil)
+	_ leader.Inspector  = (*Store)(nil)
+)
 
 // Open returns a store on the servers in the URL. It does no I/O.
 //
@@ -135,10 +144,9 @@ func newConfig(u *storeurl.URL, opts []Option) (c config, err error) {
 func (s *Store) Join(name string, c leader.Candidate, l leader.Listener) (leader.Session, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ctx.Err() != nil {
-		return nil, fmt.Errorf("zkstore: %w", errClosed)
+	if err := s.require(needs{session: 2 * c.TTL, write: true}); err != nil {
+		return nil, fmt.Errorf("zkstore: %w", err)
 	}
-	s.needSession(2 * c.TTL)
 	path := leaderPath(s.root, name)
 	m := &session{store: s, self: c, listener: l, leaderPath: path, recordPath: path + recordSuffix, jobs: make(chan func())}
 	m.ctx, m.stop = context.WithCancelCause(s.ctx)

@@ -27,6 +27,13 @@ func TestZnodes(t *testing.T) {
 		"a release sees a change in the line":     releaseSeesTheLatestLine,
 		"znodes of others give errors that help":  strangeZnodesGiveErrors,
 		"the stored format is the documented one": storedFormatIsRead,
+		"a cleanup does not make a record young":  cleanUpKeepsTheAge,
+		"a session that never stands hears all":   bystanderHearsEveryChange,
+		"values have the documented format":       valueFormatIsRead,
+		"a value that came back is another":       recreatedValueIsAnother,
+		"expired values are swept, and no others": expiredValuesAreSwept,
+		"a reader creates nothing":                readerCreatesNothing,
+		"a reader needs no right to write":        readerNeedsNoRightToWrite,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, server.Client(), server.URL()) })
 	}
@@ -196,6 +203,36 @@ func strangeZnodesGiveErrors(t *testing.T, admin *zk.Conn, url string) {
 		testenv.Must(t, admin.Delete(path, -1))
 		wantState(t, h.read(), leader.Lost)
 	}
+}
+
+func cleanUpKeepsTheAge(t *testing.T, admin *zk.Conn, url string) {
+	const ttl = 300 * time.Millisecond
+	h := joinAs(t, open(t, url), "age", leader.Candidate{ID: "hand", TTL: ttl})
+	h.take(5)
+	h.Close()
+	testenv.Eventually(t, "the cleanup", func() bool { _, owner := get(t, admin, "/tenure/age"); return owner == 0 })
+	time.Sleep(ttl / 3)
+	if s := join(t, open(t, url), "age").read(); s.Age < ttl {
+		t.Fatalf("a record that is older than %v has the age %v", ttl, s.Age)
+	}
+}
+
+func bystanderHearsEveryChange(t *testing.T, admin *zk.Conn, url string) {
+	store := open(t, url)
+	a, b, bystander := join(t, store, "heard"), join(t, store, "heard"), join(t, store, "heard")
+	bystander.Standing = false
+	bystander.read()
+	b.read()
+	bystander.hears(a.take(5).Record)
+	bystander.hears(a.take(5).Record)
+	bystander.hears(a.release(5).Record)
+	bystander.hears(b.take(6).Record)
+	b.hears(a.take(7).Record) // so does a holder
+
+	testenv.Must(t, lose(admin, "heard"))
+	testenv.Eventually(t, "a wake-up", func() bool { return bystander.wakes.Load() > 0 })
+	bystander.read()
+	bystander.hears(a.take(8).Record)
 }
 
 func storedFormatIsRead(t *testing.T, admin *zk.Conn, url string) {
