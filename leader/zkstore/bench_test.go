@@ -12,6 +12,7 @@ import (
 
 	"github.com/tenure/tenure/internal/fleet"
 	"github.com/tenure/tenure/internal/testenv"
+	"github.com/tenure/tenure/leader"
 )
 
 // A recipe is nodes that run the classic recipe: all watch the leader's znode, and
@@ -92,7 +93,8 @@ func BenchmarkHandover(b *testing.B) {
 				link.SetDelay(c.delay)
 				addr = link.Addr
 			}
-			ring := newRing(b, admin, testenv.ZooKeeperURL(addr), rand.Text(), c.nodes, 5*time.Second)
+			newStore := func() leader.Store { return open(b, testenv.ZooKeeperURL(addr)) }
+			ring := newRing(b, admin, newStore, rand.Text(), c.nodes, 5*time.Second)
 			recipe := newRecipe(b, addr, c.nodes)
 			var ours, classic []time.Duration
 			for b.Loop() {

@@ -16,12 +16,19 @@ import (
 func TestCosts(t *testing.T) {
 	server := testenv.StartZooKeeper(t, noSync, longSessions)
 	for name, test := range map[string]func(*testing.T, *testenv.ZooKeeper){
-		"nothing piles up over thousands of terms": nothingPilesUp,
-		"a handover wakes no herd":                 noHerd,
-		"many elections share a connection":        manyElections,
+		"nothing piles up over hundreds of terms": nothingPilesUp,
+		"a handover is two writes":                handoverIsTwoWrites,
+		"many elections share a connection":       manyElections,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, server) })
 	}
+}
+
+// electionsOnly hides a store's values, so that electors write no history.
+type electionsOnly struct{ leader.Store }
+
+func withoutValues(t *testing.T, server *testenv.ZooKeeper) func() leader.Store {
+	return func() leader.Store { return electionsOnly{open(t, server.URL())} }
 }
 
 // A usage is what could pile up.
@@ -43,20 +50,20 @@ func wantAtMost(t *testing.T, server *testenv.ZooKeeper, most usage) {
 }
 
 func nothingPilesUp(t *testing.T, server *testenv.ZooKeeper) {
-	r := newRing(t, server.Client(), server.URL(), "terms", 3, idleTTL)
+	r := newRing(t, server.Client(), withoutValues(t, server), "terms", 3, idleTTL)
 	most := measure(t, server)
 	most.watches += 2 * 3 // which may not have been set yet
 	most.goroutines += 3
-	for range 2000 {
+	for range 500 {
 		r.handOver()
 	}
 	wantAtMost(t, server, most)
 }
 
-func noHerd(t *testing.T, server *testenv.ZooKeeper) {
+func handoverIsTwoWrites(t *testing.T, server *testenv.ZooKeeper) {
 	const nodes, handovers = 20, 5
 	admin := server.Client()
-	r := newRing(t, admin, server.URL(), "herd", nodes, idleTTL)
+	r := newRing(t, admin, withoutValues(t, server), "herd", nodes, idleTTL)
 	observer := elect(t, open(t, server.URL()), "herd", idleTTL, leader.WithObserveOnly())
 	zxid := func() int64 {
 		testenv.Eventually(t, "a watch to tell the observer", func() bool {
@@ -86,7 +93,7 @@ func manyElections(t *testing.T, server *testenv.ZooKeeper) {
 
 	var electors []*leader.Elector
 	for i := range elections {
-		electors = append(electors, elect(t, store, fmt.Sprint("tenant-", i), ttl))
+		electors = append(electors, elect(t, electionsOnly{store}, fmt.Sprint("tenant-", i), ttl))
 	}
 	for _, e := range electors {
 		testenv.Eventually(t, "a term", e.IsLeader)

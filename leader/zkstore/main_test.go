@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -53,6 +54,15 @@ func TestSuite(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartZooKeeper(t)
 	runSuite(t, server.Client(), server.URL())
+}
+
+// sideBySide runs tests that mostly wait all at once, whatever the limit on parallel tests.
+func sideBySide(t *testing.T, server *testenv.ZooKeeper, tests map[string]func(*testing.T, *testenv.ZooKeeper)) {
+	var running sync.WaitGroup
+	for name, test := range tests {
+		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, server) }) })
+	}
+	running.Wait()
 }
 
 func open(tb testing.TB, url string, opts ...zkstore.Option) *zkstore.Store {
@@ -217,11 +227,11 @@ type election struct {
 	at time.Time
 }
 
-func newRing(tb testing.TB, admin *zk.Conn, url, name string, size int, ttl time.Duration) *ring {
+func newRing(tb testing.TB, admin *zk.Conn, open func() leader.Store, name string, size int, ttl time.Duration) *ring {
 	r := &ring{tb: tb, elected: make(chan election, 1)}
-	free(tb, open(tb, url), name)
+	free(tb, open(), name)
 	for range size {
-		e := elect(tb, open(tb, url), name, ttl)
+		e := elect(tb, open(), name, ttl)
 		go func() {
 			_ = e.WhileLeader(tb.Context(), func(context.Context) error { // ends with the test
 				select {
