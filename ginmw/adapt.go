@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"reflect"
 
 	"github.com/gin-gonic/gin"
 
@@ -19,6 +18,9 @@ func adapt(middleware func(http.Handler) http.Handler) gin.HandlerFunc {
 		defer func() {
 			// Earlier middleware goes on with c, and must not find a finished context in it.
 			c.Writer, c.Request = x.ResponseWriter, r
+			if x.overruled {
+				c.Writer = closedWriter{c.Writer}
+			}
 			if !x.resumed {
 				c.Abort()
 			}
@@ -45,15 +47,18 @@ func resume(w http.ResponseWriter, r *http.Request) {
 		x.c.Set(workkey.Key, work)
 	}
 	x.c.Next()
-	x.c.Writer = x.ResponseWriter
+	_, x.overruled = x.c.Writer.(closedWriter) // A guard further in has answered.
+	x.returned, x.c.Writer = true, x.ResponseWriter
 }
 
 // An exchange carries Gin's context through httpmw, as its writer.
 type exchange struct {
 	gin.ResponseWriter
-	c       *gin.Context
-	resumed bool
-	inner   writer
+	c     *gin.Context
+	inner writer
+
+	resumed, returned bool // the rest of the chain has begun, and has ended
+	overruled         bool // the guard answered after that
 }
 
 type unwrapper interface{ Unwrap() http.ResponseWriter }
@@ -67,26 +72,20 @@ func exchangeOf(w http.ResponseWriter) *exchange {
 	}
 }
 
-// Unwrap leads to the connection's deadlines, by which a response that was cut
-// short is broken. Gin's interface has no Unwrap, so the writers of middleware,
-// such as gzip, hide it; they embed the writer that they wrap.
-func (x *exchange) Unwrap() http.ResponseWriter {
-	for w := http.ResponseWriter(x.ResponseWriter); ; {
-		v := reflect.Indirect(reflect.ValueOf(w))
-		if _, ok := w.(unwrapper); ok || v.Kind() != reflect.Struct {
-			return w
-		}
-		field := v.FieldByName("ResponseWriter")
-		if !field.IsValid() {
-			return w
-		}
-		inner, ok := field.Interface().(http.ResponseWriter)
-		if !ok {
-			return w
-		}
-		w = inner
-	}
+func (x *exchange) Unwrap() http.ResponseWriter { return x.ResponseWriter }
+
+// WriteHeader notices when the guard answers for a handler that the term's end has cancelled.
+func (x *exchange) WriteHeader(code int) {
+	x.overruled = x.returned
+	x.ResponseWriter.WriteHeader(code)
 }
+
+// A closedWriter drops what error middleware would add to the guard's reply.
+type closedWriter struct{ gin.ResponseWriter }
+
+func (closedWriter) WriteHeader(int)                   {}
+func (closedWriter) Write(p []byte) (int, error)       { return len(p), nil }
+func (closedWriter) WriteString(s string) (int, error) { return len(s), nil }
 
 // A writer sends a handler's output through the guard, which needs to see it.
 type writer struct {

@@ -3,11 +3,14 @@ package ginmw_test
 // The behaviour that both packages share is tested in httpmw, against both.
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
@@ -110,7 +113,7 @@ func TestStatus200AloneIsNoAnswer(t *testing.T) {
 		testenv.Must(t, e.Resign(c.Request.Context()))
 		<-c.Request.Context().Done()
 	})
-	if w.Code != http.StatusServiceUnavailable {
+	if w.Code != http.StatusBadGateway {
 		t.Errorf("got %d", w.Code)
 	}
 }
@@ -154,5 +157,65 @@ func TestCutResponseIsBrokenBehindAWrappedWriter(t *testing.T) {
 	defer res.Body.Close()
 	if body, err := io.ReadAll(res.Body); err == nil {
 		t.Errorf("%q arrived as if it were whole", body)
+	}
+}
+
+func TestErrorMiddlewareAddsNothingToTheGuardsReply(t *testing.T) {
+	e := elect(t, memstore.New(), leader.WithDrainTimeout(0))
+	report := func(c *gin.Context) {
+		c.Next()
+		if len(c.Errors) == 0 {
+			t.Error("the handler's error is lost")
+		}
+		c.JSON(http.StatusInternalServerError, gin.H{"error": "ours"})
+	}
+	w := get(report, ginmw.New(elect(t, memstore.New())).Only(), ginmw.New(e).Only(), func(c *gin.Context) {
+		testenv.Must(t, e.Resign(c.Request.Context()))
+		<-c.Request.Context().Done()
+		_ = c.Error(c.Request.Context().Err())
+	})
+	if w.Code != http.StatusBadGateway || !json.Valid(w.Body.Bytes()) {
+		t.Errorf("got %d %s", w.Code, w.Body)
+	}
+}
+
+// buffered keeps a reply back, and like most such writers it leaves Flush alone.
+type buffered struct {
+	gin.ResponseWriter
+	status int
+	body   bytes.Buffer
+}
+
+func (w *buffered) WriteHeader(code int)              { w.status = code }
+func (w *buffered) Write(p []byte) (int, error)       { return w.body.Write(p) }
+func (w *buffered) WriteString(s string) (int, error) { return w.body.WriteString(s) }
+
+func TestStatusSurvivesMiddlewareThatBuffers(t *testing.T) {
+	store := memstore.New()
+	var front *httptest.Server
+	for range 2 {
+		router := gin.New()
+		front = httptest.NewServer(router)
+		defer front.Close()
+		router.Use(func(c *gin.Context) {
+			w := &buffered{ResponseWriter: c.Writer}
+			c.Writer = w
+			c.Next()
+			c.Writer = w.ResponseWriter
+			c.Status(w.status)
+			_, _ = w.body.WriteTo(c.Writer)
+		}, ginmw.New(elect(t, store, leader.WithAddress(front.URL))).Proxy())
+		router.GET("/", func(c *gin.Context) {
+			c.Status(http.StatusUnprocessableEntity)
+			_, _ = c.Writer.WriteString(c.Query("text"))
+		})
+	}
+	for _, size := range []int{10, 3000, 100_000} {
+		res, err := front.Client().Get(front.URL + "?text=" + strings.Repeat("x", size))
+		testenv.Must(t, err)
+		defer res.Body.Close()
+		if n, _ := io.Copy(io.Discard, res.Body); res.StatusCode != http.StatusUnprocessableEntity || int(n) != size {
+			t.Errorf("got %s with %d of %d bytes", res.Status, n, size)
+		}
 	}
 }

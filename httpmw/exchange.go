@@ -1,113 +1,157 @@
 package httpmw
 
 import (
-	"math"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"net"
 	"net/http"
-	"slices"
-	"strconv"
-	"strings"
+	"net/http/httptrace"
+	"net/textproto"
+	"sync"
+	"time"
 )
+
+var errAbandoned = errors.New("the attempt to forward the request was given up")
+
+// A bodyState says whether the transport may send the body.
+type bodyState int
 
 const (
-	maxResponseHead = 10 << 20 // as in http.Transport
-	goAhead         = "HTTP/1.1 100 Continue\r\n\r\n"
+	pending   bodyState = iota // not yet
+	released                   // it may, so the leader may run the handler
+	abandoned                  // it never may
 )
 
-var lastChunk = []byte("0\r\n\r\n")
+// An exchange is the RoundTripper of one attempt, and the body that it sends.
+//
+// A server that shuts down closes connections on which a request is just
+// arriving, and to the sender that looks like a crash after the handler ran. So
+// the body is held back until the leader has admitted the request and answered
+// "100 Continue", and the leader runs no handler without it. Until then the
+// request cannot have run; from then on, a shutdown waits for it.
+type exchange struct {
+	transport http.RoundTripper
+	ctx       context.Context // lacks ReverseProxy's trace, which would relay the "100 Continue"
+	hop       hop
+	payload   payload
+	http2     bool            // the leader is known to be reached by HTTP/2
+	begun     <-chan struct{} // closed when the client begins a body that was late; otherwise nil
+	onRelease func()
+	decided   chan struct{} // closed when the body is no longer pending
 
-// fitsWire reports whether the request is one to confirm, is all in memory, and
-// can be written as it stands.
-func (a *attempt) fitsWire() bool {
-	return hasWires && a.wires != nil && isPlain(a.r) &&
-		(a.hop.confirm == byEmpty || a.hop.confirm == byBody && a.source.whole() && a.length > 0 && len(a.trailer) == 0)
+	clientTrailer, trailer http.Header
+
+	mu sync.Mutex
+	progress
 }
 
-// isPlain reports whether nothing in r can pass for the end of a field or a line.
-func isPlain(r *http.Request) bool {
-	for name, values := range r.Header {
-		if !isWord(name) || strings.Contains(name, ":") || slices.ContainsFunc(values, breaksLine) {
-			return false
-		}
-	}
-	return isWord(r.Method) && isWord(r.Host) && isWord(target(r)) && !breaksLine(r.RemoteAddr)
+// progress is how far an exchange has come.
+type progress struct {
+	body    bodyState
+	traced  bool // the transport reports its connections
+	conn    httptrace.GotConnInfo
+	bodyErr error // the client's body failed
 }
 
-func breaksLine(s string) bool { return strings.Contains(s, "\n") || strings.Contains(s, "\r") }
+// sent reports whether the leader may have the headers.
+func (p progress) sent() bool { return p.conn.Conn != nil || !p.traced }
 
-// isWord reports whether s is visible ASCII.
-func isWord(s string) bool {
-	for i := range len(s) {
-		if s[i] <= ' ' || s[i] > '~' {
-			return false
-		}
-	}
-	return s != ""
+// disconnected reports whether the transport has closed the connection. It sets no
+// read deadlines of its own, so clearing one changes nothing.
+func (p progress) disconnected() bool {
+	return p.conn.Conn != nil && errors.Is(p.conn.Conn.SetReadDeadline(time.Time{}), net.ErrClosed)
 }
 
-// overWire is a round trip without http.Transport, which wins back most of what the
-// confirmation costs. The transport passes each request between three goroutines.
-func (a *attempt) overWire() (*http.Response, error) {
-	if w := a.wires.take(a.to.Address); w != nil {
-		if res, err := a.exchange(w); err == nil || a.isReleased() || a.ctx.Err() != nil {
-			return res, err
-		}
-		// It closed as the request left.
-	}
-	w, err := a.wires.connect(a.watch(), a.to.Address)
-	if err != nil {
-		return nil, err
-	}
-	return a.exchange(w)
+// committed reports whether the leader may have all that a guarded handler needs to run.
+func (p progress) committed(h hop) bool {
+	return p.sent() && (p.body == released || h.confirm == byNone)
 }
 
-func (a *attempt) exchange(w *wire) (*http.Response, error) {
-	w.lendTo(a)
-	head := w.head
-	write := func(parts ...string) {
-		for _, s := range parts {
-			head = append(head, s...)
-		}
-	}
-	write(a.r.Method, " ", target(a.r), " HTTP/1.1\r\nHost: ", a.r.Host, "\r\n")
-	a.headers(func(name, value string) { write(name, ": ", value, "\r\n") })
-	body := a.source.head
-	if a.hop.confirm == byEmpty {
-		body = lastChunk
-		write("Transfer-Encoding: chunked\r\n\r\n")
-	} else {
-		write("Content-Length: ", strconv.Itoa(len(body)), "\r\n\r\n")
-	}
-	w.send(head)
-
-	w.limit.N = maxResponseHead
-	for sent := false; ; {
-		switch res, err := w.readResponse(a.r); {
-		case err != nil:
-			w.release(false)
-			return nil, err
-		case res == nil || res.StatusCode == http.StatusContinue:
-			if !sent && a.decide(a.ctx.Err() == nil) {
-				w.send(body)
-				sent = true
+// RoundTrip sends the headers of out, and the payload once it is released.
+func (x *exchange) RoundTrip(out *http.Request) (*http.Response, error) {
+	out = out.WithContext(httptrace.WithClientTrace(x.ctx, &httptrace.ClientTrace{
+		GetConn: func(string) { x.update(func() { x.traced = true }) },
+		GotConn: func(c httptrace.GotConnInfo) { x.update(func() { x.conn = c }) },
+		// A transport without an ExpectContinueTimeout does not call Got100Continue.
+		Got1xxResponse: func(code int, _ textproto.MIMEHeader) error {
+			if code == http.StatusContinue {
+				x.decide(released)
 			}
-		case res.StatusCode >= http.StatusOK || res.StatusCode == http.StatusSwitchingProtocols:
-			w.flush() // if the response came with the go-ahead
-			w.limit.N = math.MaxInt64
-			a.reply = wireBody{Reader: res.Body, wire: w, reusable: sent && !res.Close && res.StatusCode >= http.StatusOK}
-			res.Body = &a.reply
-			return res, nil
-		}
+			return nil
+		},
+	}))
+	out.Header.Set(forwardHeader, x.hop.String())
+	out.Header.Del("Expect")
+	if x.hop.confirm != byNone {
+		out.Header.Set("Expect", "100-continue")
 	}
+	out.ProtoMajor, out.ProtoMinor = 1, 1 // The transport ignores Expect for HTTP/1.0.
+	// With a Body and no GetBody, the transport never repeats a request by itself.
+	out.Body, out.GetBody, out.ContentLength, out.TransferEncoding = x, nil, x.payload.length, nil
+	x.trailer = out.Trailer
+	switch bodiless := x.payload.empty && x.hop.confirm == byNone; {
+	case bodiless && x.http2: // That transport repeats only what the server says it has not begun.
+		out.Body, out.ContentLength = http.NoBody, 0
+	case bodiless:
+		out.ContentLength, out.TransferEncoding = -1, []string{"identity"}
+	case out.ContentLength <= 0 || len(out.Trailer) > 0:
+		out.ContentLength, out.TransferEncoding = -1, []string{"chunked"}
+	}
+	return x.transport.RoundTrip(out)
 }
 
-// readResponse returns nil for the usual "100 Continue", which is not worth parsing.
-func (w *wire) readResponse(r *http.Request) (*http.Response, error) {
-	if _, err := w.in.Peek(1); err != nil {
-		return nil, err
+// update makes a change, if there is one, and returns the progress.
+func (x *exchange) update(change func()) progress {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if change != nil {
+		change()
 	}
-	if start, _ := w.in.Peek(min(len(goAhead), w.in.Buffered())); string(start) == goAhead {
-		_, err := w.in.Discard(len(goAhead))
-		return nil, err
+	return x.progress
+}
+
+// decide releases or abandons the body, whichever is asked first.
+func (x *exchange) decide(state bodyState) progress {
+	return x.update(func() {
+		if x.body != pending {
+			return
+		}
+		x.body = state
+		if state == released {
+			x.onRelease()
+		}
+		close(x.decided)
+	})
+}
+
+// Read gives the transport the payload, once it is released.
+func (x *exchange) Read(p []byte) (int, error) {
+	// A transport that reads the body before it connects would wait for ever.
+	if x.begun == nil && (x.hop.confirm == byNone || x.update(nil).conn.Conn == nil) {
+		x.decide(released)
 	}
-	return http.ReadResponse(w.in, r)
+	select {
+	case <-x.decided:
+	case <-x.begun: // Until then, a refusal loses nothing.
+		x.decide(released)
+	case <-x.ctx.Done():
+	}
+	if x.ctx.Err() != nil || x.update(nil).body != released {
+		return 0, errAbandoned
+	}
+	n, err := x.payload.Read(p)
+	if err == io.EOF && x.trailer != nil {
+		maps.Copy(x.trailer, x.clientTrailer)
+	} else if err != nil && err != io.EOF {
+		x.update(func() { x.bodyErr = err })
+	}
+	return n, err
+}
+
+// Close leaves the client's body open for the next attempt.
+func (x *exchange) Close() error {
+	x.decide(abandoned)
+	return nil
 }

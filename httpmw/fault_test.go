@@ -150,7 +150,7 @@ func frozenLeaderIsLeft(c *cluster) {
 
 func vanishedFollowerRunsNothing(c *cluster) {
 	a := c.add("a")
-	c.wantEcho(c.post(a.url, "x", "Tenure-Forward", "1 1 abc body"), a, "x") // its timer is used again
+	c.wantEcho(c.post(a.url, "x", "Tenure-Forward", "1 1 abc body"), a, "x")
 	body, never := io.Pipe()
 	defer never.Close()
 	c.want(c.do(c.request(http.MethodPost, a.url, body, "Tenure-Forward", "1 1 abc body")), 503, "not_leader")

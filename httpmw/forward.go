@@ -3,7 +3,9 @@ package httpmw
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
+	"net/url"
 	"sync"
 	"time"
 
@@ -11,218 +13,224 @@ import (
 )
 
 const (
-	checkEvery    = 100 * time.Millisecond // for an attempt that has no response yet
-	leastPatience = time.Second            // with a leader that has not taken the request
+	checkInterval = 100 * time.Millisecond // for an attempt that has no response yet
+	shortestWait  = time.Second            // for the leader to take a request, however short the hold is
 )
 
-var errNotTaken = errors.New("the leader did not take the request in time")
+// The responses that are not relayed, because no handler gave them.
+var (
+	errRefused    = errors.New("the leader refused the request")
+	errWrongPlace = errors.New("the leader's address leads to another node")
+	errFraming    = errors.New("the leader's middleware refused the request's framing")
+	errSidecar    = errors.New("a proxy answered in the leader's place")
+)
 
 // An attempt is one try to forward a request.
-//
-// A server that shuts down closes connections on which a request is just
-// arriving, and to the sender that looks like a crash after the handler ran. So
-// the body is held back until the leader has admitted the request and answered
-// "100 Continue", and the leader runs no handler without it. Until then the
-// request cannot have run; from then on, a shutdown waits for it.
 type attempt struct {
-	*trip
-	hop hop
-	to  leader.Info
-	payload
-	reply    wireBody
-	outgoing http.Header // trailers
-	ctx      requestContext
-	patience time.Duration // counted from the start of the hold
-	decided  chan struct{} // for the transport: closed when released or withheld is set
+	*request
+	exchange exchange
+	to       leader.Info
+	cancel   context.CancelFunc
+	sentAt   time.Time
 
-	mu        sync.Mutex
-	timer     *time.Timer // for check; nil until watch
-	returned  bool        // the round trip is over
-	traced    bool        // the transport tells when it has a connection
-	connected bool        // it has had one
-	released  bool        // the body may be sent
-	withheld  bool        // it never may
-	drained   bool        // the transport has read all of it
-	over      bool        // it may read no more
-	bodyErr   error       // the client's fault
-	outdated  time.Time   // when a later term was first seen
+	stopRelay func() // set while a stream is relayed
+
+	checkMu    sync.Mutex
+	timer      *time.Timer // runs check; nil once there is a response or an error
+	renewed    time.Time   // when the leader was last seen to renew
+	replacedAt time.Time   // when a later term was first seen
+	crashed    bool        // by then the leader had stopped renewing
+	timedOut   bool
 }
 
-func (t *trip) forward(to leader.Info) outcome {
-	a := &t.first
-	if a.trip != nil {
-		a = new(attempt)
-	}
-	a.trip, a.to, a.ctx.Context = t, to, t.r.Context()
-	if err := a.load(t); err != nil {
-		t.rejectBody(err)
-		return answered
-	}
-	defer a.ctx.release()
-	relayed := false
-	defer a.locked(func() {
-		a.decideLocked(false)
-		if a.over = true; relayed {
-			t.body.recycle()
-			t.private = a == &t.first && a.timer == nil // a transport gets no attempt that is unwatched
+// forward is the sender of Proxy.
+func (q *request) forward(s leader.Status) outcome {
+	defer q.guard.closeIdleAfter(q.elector, s.Leader)
+	q.body.readAhead(q.r)
+	// The causes that need no pause are an idle connection that had closed, and the framing.
+	for range 3 {
+		if result, atOnce := q.attempt(s); !atOnce {
+			return result
 		}
-	})
-	res, err := a.roundTrip()
-	t.failure = err
+	}
+	return notTaken
+}
 
-	result := notTaken
-	if err == nil {
-		defer res.Body.Close()
-		defer a.ctx.release() // or Close may wait for the rest of the upload
-		why, refused := a.hop.refusal(res.Header)
-		if !refused {
-			a.decide(true)
-			a.relay(res)
-			relayed = true
-			return answered
-		}
-		if why == refusedWrongPlace {
-			result = wrongPlace
-		}
+func (q *request) attempt(s leader.Status) (result outcome, againAtOnce bool) {
+	payload, err := q.body.payload(q.r)
+	if err != nil {
+		return q.rejectBody(err), false
 	}
-	a.decide(false)
-	a.mu.Lock()
-	released, committed, bodyErr := a.released, a.committed(), a.bodyErr
-	a.mu.Unlock()
+	ctx, cancel := context.WithCancel(q.r.Context())
+	defer cancel()
+	a := &attempt{request: q, to: s.Leader, cancel: cancel, sentAt: time.Now(), renewed: s.Renewed, exchange: exchange{
+		transport: q.guard.transport, ctx: ctx, payload: payload, http2: q.framingRefusedOver == 2, clientTrailer: q.r.Trailer,
+		hop:       hop{token: s.Leader.Token, nonce: newNonce(), confirm: byBody, election: url.QueryEscape(q.elector.Name())},
+		onRelease: q.stopWaiting, decided: make(chan struct{}),
+	}}
+	x := &a.exchange
 	switch {
-	case bodyErr != nil:
-		t.rejectBody(bodyErr)
-	case err != nil && committed:
-		t.beforeReply()
-		writeJSON(t.w, http.StatusBadGateway, leaderFailed)
-	case released && a.source == &t.body:
-		// Something in front of the guard asked for the body, and part of it is gone.
-		t.beforeReply()
-		t.r.Body = http.NoBody
-		t.unavailable(t.w, t.r, noLeader)
-	default:
-		return result
+	case !q.body.begun():
+		x.hop.confirm, x.begun = byNone, q.body.ready
+	// A classic leader does not confirm, and proxies on the way refuse an upgrade with a body.
+	case a.to.Token == 0 || upgrades(q.r) || q.framingRefusedOver != 0:
+		x.hop.confirm = byNone
+	case payload.empty:
+		x.hop.confirm = byEmpty
 	}
+	a.checkMu.Lock()
+	a.timer = time.AfterFunc(checkInterval, a.check)
+	a.checkMu.Unlock()
+
+	err = a.proxy()
+	a.stopChecking()
+	p := x.decide(abandoned)
+	refused := errors.Is(err, errRefused) || errors.Is(err, errWrongPlace)
+	q.failure = nil
+	switch {
+	case err == nil:
+		return answered, false
+	case p.bodyErr != nil:
+		return q.rejectBody(p.bodyErr), false
+	// Silence proves nothing: the leader may not guard this route, and be running its handler.
+	case !refused && (p.committed(x.hop) || a.timedOut && p.sent()):
+		q.beforeReply()
+		leaderFailed.write(q.w)
+		return answered, false
+	case p.body == released && !payload.repeatable:
+		// Something in front of the leader's guard asked for the body, and part of it is gone.
+		q.r.Body = http.NoBody
+		return giveUp, false
+	case errors.Is(err, errWrongPlace):
+		return wrongPlace, false
+	case errors.Is(err, errFraming):
+		return notTaken, true
+	case refused:
+		return notTaken, false
+	}
+	q.failure = err
+	return notTaken, p.conn.Reused && ctx.Err() == nil
+}
+
+func (q *request) rejectBody(err error) outcome {
+	answer := badBody
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		answer = bodyTooLarge
+	} else if errors.Is(err, errConsumed) || errors.Is(err, http.ErrBodyReadAfterClose) {
+		answer = bodyConsumed
+		q.guard.warnedOfBody.Do(func() {
+			q.guard.logger.Error("middleware has read or changed a request body, so it cannot be forwarded: put the guard before that middleware",
+				"election", q.elector.Name(), "path", q.r.URL.Path)
+		})
+	}
+	q.beforeReply()
+	answer.write(q.w)
 	return answered
 }
 
-func (t *trip) rejectBody(err error) {
-	code, reply := http.StatusBadRequest, badBody
-	if tooLarge := new(http.MaxBytesError); errors.As(err, &tooLarge) {
-		code = http.StatusRequestEntityTooLarge
-	} else if errors.Is(err, errConsumed) || errors.Is(err, http.ErrBodyReadAfterClose) {
-		code, reply = http.StatusInternalServerError, bodyConsumed
-		t.warnedOfBody.Do(func() {
-			t.logger.Error("middleware has read or changed a request body, so it cannot be forwarded: put the guard before that middleware",
-				"election", t.elector.Name(), "path", t.r.URL.Path)
-		})
-	}
-	t.beforeReply()
-	writeJSON(t.w, code, reply)
-}
-
-func (a *attempt) roundTrip() (*http.Response, error) {
-	a.hop = hop{token: a.to.Token, nonce: newNonce(), confirm: a.confirmation(), election: a.election}
-	defer a.locked(func() {
-		if a.returned = true; a.timer != nil {
-			a.timer.Stop()
-		}
-	})
-	if a.fitsWire() {
-		return a.overWire()
-	}
-	return a.overTransport()
-}
-
-// watch has check look after the round trip, and returns the attempt's context.
-func (a *attempt) watch() context.Context {
-	a.locked(func() {
-		if a.timer == nil && !a.returned {
-			waited := time.Since(a.hold.began)
-			a.patience = waited + max(leastPatience, min(waited, a.hold.left()))
-			a.timer = time.AfterFunc(checkEvery, a.check)
-		}
-	})
-	return a.ctx.force()
-}
-
-func (a *attempt) empty() bool {
-	return a.source.whole() && len(a.source.head) == 0 && len(a.trailer) == 0
-}
-
-func (a *attempt) confirmation() confirmation {
+// screen returns an error for a response that the client is not to get.
+func (a *attempt) screen(res *http.Response) error {
+	h := a.exchange.hop
+	why, refused := h.refusal(res.Header)
 	switch {
-	// A classic leader does not confirm, and proxies on the way refuse an upgrade with a body.
-	case a.to.Token == 0 || upgrades(a.r) || !a.source.begun():
-		return byNone
-	case a.empty():
-		return byEmpty
+	case refused && why == refusedWrongPlace:
+		return errWrongPlace
+	case refused:
+		return errRefused
+	case a.exchange.update(nil).committed(h):
+	case h.confirm == byEmpty && refusesFraming(a.r.Method, res.StatusCode):
+		a.framingRefusedOver = res.ProtoMajor
+		return errFraming
+	case a.fromSidecar(res):
+		return fmt.Errorf("%w: %s", errSidecar, res.Status)
 	}
-	return byBody
+	return nil
 }
 
-func (a *attempt) locked(f func()) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	f()
+// refusesFraming reports whether status can be an objection to a body as such.
+// Handlers give 400 for much else, so it counts only where a repeat does no harm.
+func refusesFraming(method string, status int) bool {
+	switch status {
+	case http.StatusLengthRequired, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType, http.StatusExpectationFailed:
+		return true
+	}
+	return status == http.StatusBadRequest && (method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions)
 }
 
-// decide releases the body or withholds it, whichever is asked first, and reports
-// whether it is released.
-func (a *attempt) decide(release bool) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.decideLocked(release)
-	return a.released
-}
-
-func (a *attempt) isReleased() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.released
-}
-
-func (a *attempt) decideLocked(release bool) {
-	if !a.released && !a.withheld {
-		a.released, a.withheld = release, !release
-		if a.decided != nil {
-			close(a.decided)
-		}
-		if release {
-			a.hold.vacate()
+// fromSidecar reports whether a response that came before "100 Continue" is that of
+// a proxy whose application is down. It may also be the application's own, from
+// middleware or from a route that it does not guard, and that must be relayed.
+func (a *attempt) fromSidecar(res *http.Response) bool {
+	switch {
+	case res.StatusCode != http.StatusBadGateway && res.StatusCode != http.StatusServiceUnavailable:
+		return false
+	case res.Header["Date"] == nil: // Go's server dates every response, and HAProxy's error pages have no date.
+		return true
+	case res.StatusCode == http.StatusServiceUnavailable && res.Header["Server"] == nil:
+		return false
+	}
+	// The election will tell: the leader either renews, or is replaced.
+	var alive livenessCheck
+	for s := a.elector.Status(); s.Leader == a.to; s = a.elector.Status() {
+		if alive.confirmed(s) || !a.pause() {
+			return false
 		}
 	}
+	return true
 }
 
-// committed reports whether the leader may have all it needs to run the handler.
-func (a *attempt) committed() bool {
-	return (a.connected || !a.traced) && (a.released || a.hop.confirm == byNone)
-}
-
-// check gives up on a leader that is frozen or cut off.
+// check gives up on a leader that does not answer.
 func (a *attempt) check() {
-	now := a.elector.Status()
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.returned {
+	s := a.elector.Status()
+	a.checkMu.Lock()
+	defer a.checkMu.Unlock()
+	if a.timer == nil {
 		return
 	}
-	if a.outdated.IsZero() && now.Leader != a.to && now.Leader != (leader.Info{}) {
-		a.outdated = time.Now()
+	defer a.timer.Reset(checkInterval)
+	if s.Leader == a.to {
+		a.renewed = s.Renewed
+	} else if a.replacedAt.IsZero() && s.Leader != (leader.Info{}) {
+		a.replacedAt = time.Now()
+		// A live leader's renewal is at most two thirds of the TTL old: one interval, and one poll.
+		a.crashed = time.Since(a.renewed) > s.TTL/4*3
 	}
-	var giveUp bool
-	if a.committed() {
+	x, replaced := &a.exchange, !a.replacedAt.IsZero()
+	p := x.update(func() {
+		if x.body == pending {
+			a.suspendReadTimeout()
+		}
+	})
+	switch {
+	case p.committed(x.hop):
 		// The handler's term is over, so its answer is on the way or will never come.
-		giveUp = !a.outdated.IsZero() && time.Since(a.outdated) > now.TTL ||
-			now.Role == leader.RoleStopped && wantsEvents(a.r)
-	} else {
-		giveUp = !a.outdated.IsZero() || time.Since(a.hold.began) > a.patience ||
-			a.hold.limit() > 0 && a.hold.room.limit > 0 && !a.hold.enter()
+		if replaced && time.Since(a.replacedAt) > s.TTL || s.Role == leader.RoleStopped && wantsEvents(a.r) {
+			a.cancel()
+		}
+	// A transport whose ExpectContinueTimeout has passed reports nothing while it waits for the body.
+	case p.disconnected():
+		x.decide(abandoned)
+	// A leader that handed over is alive, and will refuse the request or answer it.
+	case a.crashed || replaced && !p.sent():
+		a.abandon()
+	case a.timeLeft() <= 0 && time.Since(a.sentAt) > shortestWait:
+		a.timedOut = true
+		a.abandon()
 	}
-	if giveUp {
-		a.decideLocked(false)
-		a.ctx.cancel(nil)
-	} else {
-		a.timer.Reset(checkEvery)
+}
+
+// abandon ends the attempt, unless the leader has just taken the request.
+func (a *attempt) abandon() {
+	if a.exchange.decide(abandoned).body == abandoned {
+		a.cancel()
+	}
+}
+
+func (a *attempt) stopChecking() {
+	a.checkMu.Lock()
+	defer a.checkMu.Unlock()
+	if a.timer != nil {
+		a.timer.Stop()
+		a.timer = nil
 	}
 }

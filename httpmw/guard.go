@@ -6,51 +6,64 @@
 // On any other node [Guard.Only] refuses it, [Guard.Redirect] points to the
 // leader and [Guard.Proxy] forwards it.
 //
-// Proxy never runs a request twice, provided that every node guards the same
-// routes. When the leader fails while it has a request, the client gets 502 or a
-// broken response, and the request may have taken effect.
+// A request runs at most once, provided that every node guards the same routes.
+// A 503 from the guard means that no handler ran. After a 502 or a broken
+// response, the request may have taken effect.
 package httpmw
 
 import (
 	"cmp"
 	"crypto/tls"
-	"io"
 	"log/slog"
 	"net/http"
 	"net/url"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/tenure/tenure/internal/basics"
 	"github.com/tenure/tenure/leader"
 )
 
-// A Guard makes middleware for one election. It is safe for concurrent use.
+// A Guard makes middleware. It is safe for concurrent use. Like [http.Handle],
+// its middleware panics at once if it is given a nil handler.
 type Guard struct {
-	elector   *leader.Elector
-	election  string // its name, as a hop gives it
-	exempt    []func(*http.Request) bool
-	reply     http.Handler
-	maxWait   time.Duration // negative for the default
-	tls       *tls.Config
-	transport http.RoundTripper
-	wires     *pool // nil with the user's transport
-	logger    *slog.Logger
-	limits    sync.Pool // of *readLimit
+	electorFor func(*http.Request) *leader.Elector // returns nil for a request without a key
+	electors   []*leader.Elector
+
+	exempt      []func(*http.Request) bool
+	unavailable http.Handler
+	maxWait     time.Duration // negative for the default
+	tls         *tls.Config
+	transport   http.RoundTripper
+	closeIdle   func() // nil with the user's transport
+	logger      *slog.Logger
 
 	// Anybody can claim to come from a later term, so such requests are counted
 	// apart, and cannot crowd out those that wait for a leader.
-	held, early room
+	held, catchingUp waitLimit
 
-	warned       atomic.Pointer[leader.Info]
-	warnedOfBody sync.Once
+	watchedAddresses sync.Map // the keys are the addresses that closeIdleAfter watches
+	warnedTerms      sync.Map // from an elector to the leader.Info of its last warning
+	warnedOfBody     sync.Once
 }
 
 // New returns a Guard for the election of e, which the caller starts and stops.
 // If e is nil, the Guard logs that and answers every guarded request with 503.
 func New(e *leader.Elector, opts ...Option) *Guard {
-	g := &Guard{elector: e, maxWait: -1}
+	g := newGuard(opts)
+	if e == nil {
+		g.logger.Error("httpmw: the elector is nil, so no request is served: pass one from leader.New")
+		e, _ = leader.New(struct{ leader.Store }{}, "none") // It is valid, and never started.
+		g.maxWait = 0
+	}
+	g.electors = []*leader.Elector{e}
+	g.electorFor = func(*http.Request) *leader.Elector { return e }
+	return g
+}
+
+func newGuard(opts []Option) *Guard {
+	g := &Guard{maxWait: -1}
 	WithMaxWaiting(defaultMaxWaiting)(g)
 	for _, opt := range opts {
 		if opt != nil {
@@ -59,78 +72,51 @@ func New(e *leader.Elector, opts ...Option) *Guard {
 	}
 	g.logger = cmp.Or(g.logger, slog.Default())
 	if g.transport == nil {
-		g.transport, g.wires = newTransport(e, g.tls)
+		t := newTransport(g.tls)
+		g.transport, g.closeIdle = t, t.CloseIdleConnections
 	}
-	if e == nil {
-		g.logger.Error("httpmw: the elector is nil, so no request is served: pass one from leader.New")
-		g.elector, _ = leader.New(struct{ leader.Store }{}, "none") // valid, and never started
-		g.maxWait = 0
-	}
-	g.election = url.QueryEscape(g.elector.Name())
 	return g
 }
 
 // Only runs next on the leader. Any other node answers at once with 503,
 // Retry-After and a JSON body that names no address.
-func (g *Guard) Only(next http.Handler) http.Handler {
-	return g.guard(next, func(w http.ResponseWriter, r *http.Request) {
-		if !g.lead(r.Context(), w, r, next) {
-			g.unavailable(w, r, notLeader)
-		}
-	})
-}
+func (g *Guard) Only(next http.Handler) http.Handler { return g.guard(next, nil) }
 
-// guard deals with the requests that Only, Redirect and Proxy treat alike, and
-// gives the rest to serve.
-func (g *Guard) guard(next http.Handler, serve http.HandlerFunc) http.Handler {
+// Redirect runs next on the leader. Any other node answers 307 with the leader's
+// address, and the path and query as the client sent them. While no leader is
+// known, or this node drains, it holds the request: see [WithMaxWait].
+func (g *Guard) Redirect(next http.Handler) http.Handler { return g.guard(next, (*request).redirect) }
+
+// Proxy runs next on the leader. Any other node forwards the request, and relays
+// the response. While no leader takes the request it is held: see [WithMaxWait].
+// It is sent again only if it cannot have reached a handler.
+func (g *Guard) Proxy(next http.Handler) http.Handler { return g.guard(next, (*request).forward) }
+
+// guard runs next on the leader. Elsewhere it uses send, or refuses if that is nil.
+func (g *Guard) guard(next http.Handler, send sender) http.Handler {
+	if f, isFunc := next.(http.HandlerFunc); isFunc && f == nil || basics.IsNil(next) {
+		panic("httpmw: the handler is nil")
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h, forwarded := takeHop(r.Header)
 		exempt := slices.ContainsFunc(g.exempt, func(f func(*http.Request) bool) bool { return f(r) })
-		switch h, forwarded := takeHop(r.Header); {
-		case forwarded && exempt && h.election != g.election:
-			r.Header.Set(forwardHeader, h.String()) // it is for a guard further in
+		if exempt && !forwarded {
 			next.ServeHTTP(w, r)
-		case forwarded: // even if exempt here: a guard further in has sent it to the leader
-			g.receive(w, r, next, h)
-		case exempt:
+			return
+		}
+		switch e := g.electorFor(r); {
+		case exempt && (e == nil || h.election != url.QueryEscape(e.Name())):
+			r.Header.Set(forwardHeader, h.String()) // It is for a guard further in.
 			next.ServeHTTP(w, r)
+		case e == nil:
+			noKey.write(w)
+		case forwarded: // Even if it is exempt here, a guard further in has sent it to the leader.
+			g.newRequest(w, r, e, &g.catchingUp).receive(next, h)
+		case lead(e, w, r, next):
+		case send == nil || r.Context().Value(forwardedKey{}) != nil:
+			g.refuse(w, r, notLeader)
 		default:
-			serve(w, r)
+			g.newRequest(w, r, e, &g.held).route(next, send)
 		}
 	})
-}
-
-// The bodies of the guard's own replies.
-const (
-	notLeader      = `{"error":"not_leader","message":"this node is not the leader"}`
-	noLeader       = `{"error":"no_leader","message":"no leader can be reached"}`
-	leadershipLost = `{"error":"leadership_lost","message":"the request was cancelled, and may have taken effect"}`
-	leaderFailed   = `{"error":"leader_failed","message":"the leader did not answer, and the request may have taken effect"}`
-	badBody        = `{"error":"bad_body","message":"the request body could not be read"}`
-	bodyConsumed   = `{"error":"body_consumed","message":"the server used up the request body before it could be forwarded"}`
-)
-
-func (g *Guard) unavailable(w http.ResponseWriter, r *http.Request, body string) {
-	if g.reply != nil {
-		g.reply.ServeHTTP(w, r)
-		return
-	}
-	writeJSON(w, http.StatusServiceUnavailable, body)
-}
-
-func writeJSON(w http.ResponseWriter, code int, body string) {
-	h := w.Header()
-	h.Set("Content-Type", "application/json")
-	h.Set("Cache-Control", "no-store")
-	if code == http.StatusServiceUnavailable {
-		h.Set("Retry-After", "1")
-	}
-	w.WriteHeader(code)
-	_, _ = io.WriteString(w, body+"\n") // the client has gone
-}
-
-// warn logs once for each term.
-func (g *Guard) warn(to leader.Info, msg string, attrs ...any) {
-	if was := g.warned.Swap(&to); was == nil || *was != to {
-		g.logger.With("election", g.elector.Name(), "leader", to.ID).Warn(msg, attrs...)
-	}
 }

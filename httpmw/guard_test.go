@@ -8,6 +8,7 @@ import (
 	"io"
 	"mime/multipart"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"reflect"
 	"runtime"
@@ -20,11 +21,12 @@ import (
 	"github.com/tenure/tenure/httpmw"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
+	"github.com/tenure/tenure/leader/memstore"
 )
 
 // TestBehaviour runs one table against both packages, on each protocol.
 func TestBehaviour(t *testing.T) {
-	all := slices.Concat(guardBehaviours, routeBehaviours, faultBehaviours, streamBehaviours, middlewareBehaviours)
+	all := slices.Concat(guardBehaviours, routeBehaviours, faultBehaviours, streamBehaviours, middlewareBehaviours, outcomeBehaviours)
 	runBehaviours(t, all, frameworks, http1, http1TLS, http1OwnTransport, http2OwnTransport)
 }
 
@@ -78,12 +80,14 @@ func onlyTheLeaderServes(c *cluster) {
 }
 
 func replyCanBeReplaced(c *cluster) {
-	c.mode = only
-	c.options = append(c.options, nil, httpmw.WithUnavailable(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		http.Error(w, "ours", http.StatusMisdirectedRequest)
+	c.options = append(c.options, nil, httpmw.WithMaxWait(0), httpmw.WithUnavailable(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		http.Error(w, "ours: "+string(httpmw.ReasonOf(r)), http.StatusMisdirectedRequest)
 	})))
-	_, b := c.pair()
-	c.want(c.get(b.url), 421, "ours")
+	a := c.add("a")
+	c.mode = only
+	c.want(c.get(c.add("b").url), 421, "ours: not_leader")
+	c.drain(a)
+	c.want(c.get(a.url), 421, "ours: no_leader")
 	c.wantRuns(0)
 }
 
@@ -147,7 +151,10 @@ func loseLease(c *cluster, then http.HandlerFunc) reply {
 }
 
 func lostLeaseIsNeverAnEmpty200(c *cluster) {
-	c.want(loseLease(c, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "3") }), 503, "leadership_lost")
+	c.options = append(c.options, httpmw.WithUnavailable(http.NotFoundHandler())) // It is not for a handler that has run.
+	got := loseLease(c, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "3") })
+	c.want(got, 502, "leadership_lost")
+	equal(c, "Retry-After", got.header.Get("Retry-After"), "")
 }
 
 func lostLeaseLeavesHandlersOwnReply(c *cluster) {
@@ -198,4 +205,25 @@ func stuckNodeIsUnhealthy(c *cluster) {
 	testenv.Eventually(c, "ill health", func() bool { return c.get(a.url+"/health").code == 503 })
 	finish()
 	testenv.Eventually(c, "recovery", func() bool { return c.get(a.url+"/health").code == 200 })
+}
+
+func TestElectorThatWasNeverStartedIsUnhealthy(t *testing.T) {
+	e, err := leader.New(memstore.New(), "web")
+	testenv.Must(t, err)
+	w := httptest.NewRecorder()
+	httpmw.New(e).Health().ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+	equal(t, "status", w.Code, http.StatusServiceUnavailable)
+	equal(t, "body", w.Body.String(), `{"healthy":false,"reason":"the elector is not started: call Start or Run"}`+"\n")
+}
+
+func TestNilHandlerIsRefusedAtOnce(t *testing.T) {
+	g := httpmw.New(elect(t, memstore.New(), "a"))
+	for _, middleware := range []func(http.Handler) http.Handler{g.Only, g.Redirect, g.Proxy} {
+		for _, next := range []http.Handler{nil, http.HandlerFunc(nil), (*http.ServeMux)(nil)} {
+			func() {
+				defer func() { equal(t, "panic", recover(), "httpmw: the handler is nil") }()
+				middleware(next)
+			}()
+		}
+	}
 }

@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/httpmw"
+	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
+	"github.com/tenure/tenure/leader/memstore"
 )
 
 // A pipeListener accepts connections in memory, which can wait on fake time.
@@ -52,4 +56,23 @@ func TestHoldEndsBeforeWriteTimeout(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestDefaultHoldCoversTheDrainTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := elect(t, memstore.New(), "a", leader.WithTTL(time.Second), leader.WithDrainTimeout(30*time.Second))
+		testenv.Leads(t, e)
+		go func() {
+			_ = e.Do(t.Context(), func(ctx context.Context) error {
+				testenv.Must(t, e.Resign(ctx))
+				<-ctx.Done()
+				return nil
+			})
+		}()
+		synctest.Wait()
+		w, began := httptest.NewRecorder(), time.Now()
+		httpmw.New(e).Proxy(http.HandlerFunc(echo)).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		equal(t, "status", w.Code, http.StatusOK)
+		equal(t, "held through the drain", time.Since(began) >= 30*time.Second, true)
+	})
 }

@@ -1,15 +1,14 @@
 package httpmw
 
 import (
-	"encoding/binary"
-	"encoding/hex"
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
 	"strings"
 )
 
-// The headers between nodes, which docs/http.md describes. Neither grants
+// The headers between nodes, which docs/internals/http.md describes. Neither grants
 // anything, so a client that forges one can only get its own request refused.
 const (
 	forwardHeader = "Tenure-Forward"
@@ -41,25 +40,23 @@ const (
 )
 
 func (h hop) String() string {
-	b := strconv.AppendInt(append(make([]byte, 0, 128), "1 "...), h.token, 10)
-	for _, field := range [...]string{h.nonce, string(h.confirm), h.election} {
-		b = append(append(b, ' '), field...)
-	}
-	return string(b)
+	return fmt.Sprintf("1 %d %s %s %s", h.token, h.nonce, h.confirm, h.election)
 }
 
-func newNonce() string {
-	var random [8]byte
-	binary.NativeEndian.PutUint64(random[:], rand.Uint64())
-	return hex.EncodeToString(random[:])
+func newNonce() string { return strconv.FormatUint(rand.Uint64(), 16) }
+
+// refuse tells the sender that no handler has run for this hop.
+func (h hop) refuse(w http.ResponseWriter, r *http.Request, why string) {
+	w.Header().Set(refusedHeader, h.nonce+" "+why)
+	if r.ProtoMajor == 1 {
+		w.Header().Set("Connection", "close") // Otherwise the server reads the body before it replies.
+	}
+	notLeader.write(w)
 }
 
 // refusal reports whether header refuses this hop, and why.
 func (h hop) refusal(header http.Header) (why string, refused bool) {
-	if values := header[refusedHeader]; len(values) > 0 {
-		return strings.CutPrefix(values[0], h.nonce+" ")
-	}
-	return "", false
+	return strings.CutPrefix(header.Get(refusedHeader), h.nonce+" ")
 }
 
 // parseHop ignores further fields, which later releases may add.

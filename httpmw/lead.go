@@ -9,48 +9,195 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/tenure/tenure/internal/basics"
 	"github.com/tenure/tenure/leader"
 )
 
-// streamGrace is how long a stream has for its goodbye before its connection is cut.
-const streamGrace = 500 * time.Millisecond
+// A cancelled handler has this long to finish a response before its writes fail.
+const (
+	replyGrace  = 100 * time.Millisecond
+	streamGrace = 500 * time.Millisecond
+)
 
 var errSteppingDown = fmt.Errorf("%w: stepping down", leader.ErrLeadershipLost)
 
 // lead runs next as a unit of work, and reports whether this node admitted it.
-func (g *Guard) lead(ctx context.Context, w http.ResponseWriter, r *http.Request, next http.Handler) bool {
-	lost := false
-	err := g.elector.Do(ctx, func(work context.Context) error {
-		out := &response{ResponseWriter: w, ctx: requestContext{Context: work}}
-		defer out.finish()
-		if wantsEvents(r) {
-			out.stream() // its handler may wait for an event before it writes anything
-		}
+func lead(e *leader.Elector, w http.ResponseWriter, r *http.Request, next http.Handler) bool {
+	var out *response
+	err := e.Do(r.Context(), func(work context.Context) error {
+		ctx, cancel := context.WithCancelCause(work)
+		defer cancel(nil)
+		out = &response{ResponseWriter: w, ctx: handlerContext{ctx, work}, cancel: cancel, begun: make(chan struct{})}
 		out.serve(next, r)
-		lost = !out.wrote && out.ctx.Err() != nil && errors.Is(context.Cause(&out.ctx), leader.ErrLeadershipLost)
+		out.lost = !out.wrote && out.ctx.Err() != nil && errors.Is(context.Cause(ctx), leader.ErrLeadershipLost)
 		return nil
 	})
-	if lost {
+	if err == nil && out.lost {
 		for _, name := range []string{"Content-Length", "Content-Disposition", "Etag", "Last-Modified"} {
-			w.Header().Del(name) // it describes a body that never came
+			w.Header().Del(name) // It describes a body that never came.
 		}
-		g.unavailable(w, r, leadershipLost)
+		leadershipLost.write(w)
 	}
 	return err == nil
 }
 
-// serve runs next on a copy of r. The server removes the temporary files of
-// an upload only for the request that it made itself.
-func (w *response) serve(next http.Handler, r *http.Request) {
-	w.request = *r.WithContext(&w.ctx)
+// A handlerContext is a child of work whose Err still reads the lease's clock.
+type handlerContext struct {
+	context.Context
+	work context.Context
+}
+
+func (c handlerContext) Err() error {
+	if c.work.Err() != nil {
+		<-c.Done()
+	}
+	return c.Context.Err()
+}
+
+// A response notes whether a handler has written, and whether it streams.
+type response struct {
+	http.ResponseWriter
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	wrote  bool
+	// If the term ended before the handler wrote, the guard replies. Echo's error
+	// handler writes here after that, and what it writes is dropped.
+	lost bool
+
+	beginOnce sync.Once
+	begun     chan struct{} // closed before the first write
+	streams   atomic.Bool
+	hijacked  atomic.Pointer[net.Conn]
+}
+
+func (w *response) serve(next http.Handler, original *http.Request) {
+	r, hasBody := original.WithContext(w.ctx), original.ContentLength != 0
+	if wantsEvents(r) {
+		w.stream() // Its handler may wait for an event before it writes anything.
+	}
+	running, returned := context.WithCancel(context.Background())
+	interrupted := make(chan bool)
+	stop := context.AfterFunc(w.ctx, func() { interrupted <- w.interrupt(running, hasBody) })
 	defer func() {
-		if form := w.request.MultipartForm; form != nil && form != r.MultipartForm {
-			_ = form.RemoveAll() // as the server does: nobody is left to tell
+		returned()
+		if !stop() && <-interrupted && hasBody {
+			closeAfterReply(w) // A failed read has cancelled the context of the whole connection.
+		}
+		// The server removes an upload's temporary files only for its own copy of the request.
+		if form := r.MultipartForm; form != nil && form != original.MultipartForm {
+			_ = form.RemoveAll()
 		}
 	}()
-	next.ServeHTTP(w, &w.request)
+	next.ServeHTTP(w, r)
+}
+
+// interrupt frees a cancelled handler that waits for a silent client, where no
+// context reaches it and it would keep the next term from beginning. It reports
+// whether the term ended while the handler was running.
+func (w *response) interrupt(running context.Context, hasBody bool) bool {
+	select {
+	case <-leader.Draining(w.ctx):
+	case <-running.Done():
+		return false
+	}
+	if hasBody {
+		setReadDeadline(w, longAgo)
+	}
+	select {
+	case <-w.begun:
+	case <-running.Done():
+		return true
+	}
+	grace := replyGrace
+	if w.streams.Load() {
+		grace = streamGrace
+	}
+	if !basics.Sleep(running, grace) {
+		return true
+	}
+	if conn := w.hijacked.Load(); conn != nil {
+		_ = (*conn).Close()
+	} else {
+		setWriteDeadline(w, longAgo)
+	}
+	return true
+}
+
+// stream makes the request end when stepping down begins, as it would not finish
+// by itself.
+func (w *response) stream() {
+	if w.streams.Swap(true) {
+		return
+	}
+	go func() {
+		select {
+		case <-leader.Draining(w.ctx):
+			w.cancel(errSteppingDown)
+		case <-w.ctx.Done():
+		}
+	}()
+}
+
+// begin comes before each write, since Gin sets the status before the type. It
+// returns the writer to use.
+func (w *response) begin() io.Writer {
+	if w.lost {
+		return io.Discard
+	}
+	if isEventStream(w.Header()["Content-Type"]) {
+		w.stream()
+	}
+	w.wrote = true
+	w.beginOnce.Do(func() { close(w.begun) })
+	return w.ResponseWriter
+}
+
+func (w *response) Unwrap() http.ResponseWriter       { return w.ResponseWriter }
+func (w *response) Write(p []byte) (int, error)       { return w.begin().Write(p) }
+func (w *response) WriteString(s string) (int, error) { return io.WriteString(w.begin(), s) }
+func (w *response) Flush()                            { _ = w.FlushError() }
+
+func (w *response) WriteHeader(code int) {
+	if code >= http.StatusOK || code == http.StatusSwitchingProtocols {
+		w.begin()
+	}
+	if !w.lost {
+		w.ResponseWriter.WriteHeader(code)
+	}
+}
+
+// ReadFrom keeps sendfile within reach.
+func (w *response) ReadFrom(r io.Reader) (int64, error) {
+	wroteBefore := w.wrote
+	n, err := io.Copy(w.begin(), r)
+	w.wrote = wroteBefore || n > 0
+	return n, err
+}
+
+func (w *response) FlushError() error {
+	w.begin()
+	return http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+func (w *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, rw, err := http.NewResponseController(w.ResponseWriter).Hijack()
+	if err == nil {
+		w.hijacked.Store(&conn)
+		w.stream()
+		w.begin()
+	}
+	return conn, rw, err
+}
+
+// CloseNotify is all that Gin's Context.Stream watches, so it follows the context.
+func (w *response) CloseNotify() <-chan bool {
+	gone := make(chan bool, 1)
+	context.AfterFunc(w.ctx, func() { gone <- true })
+	return gone
 }
 
 func wantsEvents(r *http.Request) bool {
@@ -64,114 +211,3 @@ func isEventStream(values []string) bool {
 	mediaType, _, _ := strings.Cut(values[0], ";")
 	return strings.EqualFold(strings.TrimSpace(mediaType), "text/event-stream")
 }
-
-// A response notes whether a handler has written, and whether it streams.
-type response struct {
-	http.ResponseWriter
-	ctx      requestContext
-	request  http.Request
-	wrote    bool
-	hijacked chan net.Conn // nil unless it streams
-	watched  chan struct{} // tells watch that the handler has returned
-}
-
-func (w *response) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-func (w *response) WriteHeader(code int) {
-	if code >= http.StatusOK || code == http.StatusSwitchingProtocols {
-		w.begin()
-	}
-	w.ResponseWriter.WriteHeader(code)
-}
-
-func (w *response) Write(p []byte) (int, error) {
-	w.begin()
-	return w.ResponseWriter.Write(p)
-}
-
-func (w *response) WriteString(s string) (int, error) {
-	w.begin()
-	return io.WriteString(w.ResponseWriter, s)
-}
-
-// ReadFrom keeps sendfile within reach.
-func (w *response) ReadFrom(r io.Reader) (int64, error) {
-	if isEventStream(w.Header()["Content-Type"]) {
-		w.begin()
-	}
-	n, err := io.Copy(w.ResponseWriter, r)
-	w.wrote = w.wrote || n > 0
-	return n, err
-}
-
-func (w *response) Flush() { _ = w.FlushError() }
-
-func (w *response) FlushError() error {
-	w.begin()
-	return http.NewResponseController(w.ResponseWriter).Flush()
-}
-
-func (w *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, rw, err := http.NewResponseController(w.ResponseWriter).Hijack()
-	if err == nil {
-		w.wrote = true
-		w.stream()
-		w.hijacked <- conn
-	}
-	return conn, rw, err
-}
-
-// CloseNotify is all that Gin's Context.Stream watches, so it follows the context.
-func (w *response) CloseNotify() <-chan bool {
-	gone := make(chan bool, 1)
-	context.AfterFunc(&w.ctx, func() { gone <- true })
-	return gone
-}
-
-// begin looks at each write, since Gin sets the status before the type.
-func (w *response) begin() {
-	w.wrote = true
-	if isEventStream(w.Header()["Content-Type"]) {
-		w.stream()
-	}
-}
-
-// stream makes the request end when stepping down begins, as it would not finish
-// by itself.
-func (w *response) stream() {
-	if w.watched == nil {
-		w.hijacked, w.watched = make(chan net.Conn, 1), make(chan struct{})
-		go w.watch()
-	}
-}
-
-func (w *response) watch() {
-	select {
-	case <-w.watched:
-		return
-	case <-leader.Draining(&w.ctx):
-		w.ctx.cancel(errSteppingDown)
-	}
-	select {
-	case <-w.watched:
-		return
-	case <-time.After(streamGrace):
-	}
-	// The handler may be stuck on a silent client, where no context reaches it.
-	select {
-	case conn := <-w.hijacked:
-		_ = conn.Close()
-	default:
-		_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(longAgo)
-	}
-	<-w.watched
-}
-
-// finish waits until watch has let go of the writer.
-func (w *response) finish() {
-	if w.watched != nil {
-		w.watched <- struct{}{}
-	}
-}
-
-var longAgo = time.Unix(1, 0)

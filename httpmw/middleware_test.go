@@ -141,6 +141,9 @@ func consumedBodyIsRefused(c *cluster) {
 		switch r.URL.Path {
 		case "/all":
 			_, _ = io.Copy(io.Discard, r.Body)
+		case "/wrapped":
+			r.Body = struct{ io.ReadCloser }{r.Body}
+			_, _ = io.Copy(io.Discard, r.Body)
 		case "/form":
 			r.PostFormValue("csrf")
 		case "/part":
@@ -158,6 +161,8 @@ func consumedBodyIsRefused(c *cluster) {
 	form := "--b\r\nContent-Disposition: form-data; name=v\r\n\r\n1\r\n--b--\r\n"
 	replies := append(c.postBoth(b.url+"/all", "body"), c.postBoth(b.url+"/form", form, "Content-Type", "multipart/form-data; boundary=b")...)
 	replies = append(replies, c.post(b.url+"/part", "body"))
+	replies = append(replies, c.postBoth(b.url+"/all", "body", "Expect", "100-continue")...)
+	replies = append(replies, c.postBoth(b.url+"/wrapped", "body")...)
 	c.wantRuns(0)
 	for _, got := range append(replies, c.post(b.url+"/part", pattern(70_000)), c.post(b.url+"/longer", pattern(70_000))) {
 		c.want(got, 500, "body_consumed")
@@ -173,6 +178,7 @@ func largeUploadKeepsItsLength(c *cluster) {
 	}
 	_, b := c.pair()
 	c.want(c.post(b.url, pattern(200_000)), 200, "200000 200000 <nil> []")
+	c.want(c.do(c.request(http.MethodPost, b.url, io.MultiReader(), "Expect", "100-continue")), 200, "0 0 <nil> []")
 	c.want(c.post(b.url, "\x1f\x8b"+pattern(199_998), "Content-Encoding", "gzip"), 200, "200000 200000 <nil> [gzip]")
 }
 

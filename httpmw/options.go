@@ -25,15 +25,15 @@ func WithExempt(exempt func(*http.Request) bool) Option {
 	}
 }
 
-// WithUnavailable replaces the guard's 503 reply, headers included. Nil means
-// the default.
+// WithUnavailable replaces the guard's 503 reply, headers included. It is used only
+// if no handler has run, and [ReasonOf] tells it why. Nil means the default.
 func WithUnavailable(reply http.Handler) Option {
-	return func(g *Guard) { g.reply = reply }
+	return func(g *Guard) { g.unavailable = reply }
 }
 
 // WithMaxWait sets how long Redirect and Proxy hold a request for a leader. The
-// default is two TTLs and 5 s, which outlasts a crash or a drain of the default
-// length. Zero or less holds none.
+// default outlasts a crash or a drain: it is two TTLs plus the elector's drain
+// timeout, or plus 5 s if that is longer. Zero or less holds none.
 func WithMaxWait(d time.Duration) Option {
 	return func(g *Guard) { g.maxWait = max(d, 0) }
 }
@@ -42,7 +42,7 @@ func WithMaxWait(d time.Duration) Option {
 // once. The default is 1024, and each keeps up to 64 KiB of its body in memory.
 // Zero or less holds none.
 func WithMaxWaiting(n int) Option {
-	return func(g *Guard) { g.held.limit, g.early.limit = int64(n), int64(n) }
+	return func(g *Guard) { g.held.limit, g.catchingUp.limit = int64(n), int64(n) }
 }
 
 // WithTLS sets how Proxy connects to a leader whose address is https, as for a
@@ -54,16 +54,16 @@ func WithTLS(config *tls.Config) Option {
 }
 
 // WithTransport sends all that Proxy forwards through t, as for HTTP/2 or tracing.
-// Small requests are quicker without it. Give an [http.Transport] an
-// ExpectContinueTimeout of a minute, DisableCompression, and a
-// MaxIdleConnsPerHost that fits the load. The default, also for nil, has those
-// and ignores HTTP_PROXY.
+// Give an [http.Transport] an ExpectContinueTimeout of a minute, DisableCompression,
+// and a MaxIdleConnsPerHost that fits the load. The default, also for nil, has
+// those and ignores HTTP_PROXY.
 func WithTransport(t http.RoundTripper) Option {
 	return func(g *Guard) { g.transport = t }
 }
 
 // WithLogger sets the logger, which gets one line for each term whose leader
-// cannot be used. The default, also for nil, is [slog.Default].
+// cannot be used, and one every 10 s while [WithMaxWaiting] refuses requests. The
+// default, also for nil, is [slog.Default].
 func WithLogger(l *slog.Logger) Option {
 	return func(g *Guard) { g.logger = l }
 }

@@ -1,12 +1,14 @@
 package httpmw
 
 import (
+	"bytes"
 	"compress/gzip"
 	"errors"
 	"io"
 	"mime"
 	"net/http"
 	"reflect"
+	"strings"
 )
 
 var errConsumed = errors.New("middleware has used up the request body")
@@ -14,88 +16,111 @@ var errConsumed = errors.New("middleware has used up the request body")
 // An origin is what middleware in front of the guard has done to a body, as far
 // as that shows before the guard reads it.
 type origin struct {
-	own      bool // it is still the server's reader
-	spent    bool // that reader has been read to its end
-	replaced bool // it is a copy in memory
-	gunzip   bool
-	parsed   bool // as a form, and not put back
+	unchanged bool // it is still the server's reader, which has not reached its end
+	inMemory  bool // it was read and put back
+	gunzipped bool
+	parsed    bool // it was read as a form, and not put back
 }
 
-func originOf(r *http.Request) (o origin) {
-	// Nothing public tells a chunked body that is used up from one that was empty.
-	if v := reflect.Indirect(reflect.ValueOf(r.Body)); v.Kind() == reflect.Struct && v.NumField() > 0 {
-		if field, ok := v.Type().FieldByName("sawEOF"); ok && len(field.Index) == 1 {
-			o.own, o.spent = true, !v.Field(field.Index[0]).IsZero()
-		}
-	}
-	_, o.replaced = r.Body.(io.WriterTo)
-	_, o.gunzip = r.Body.(*gzip.Reader)
+func originOf(r *http.Request) origin {
+	o := origin{unchanged: unchanged(reflect.ValueOf(r.Body)), inMemory: inMemory(r.Body)}
+	_, o.gunzipped = r.Body.(*gzip.Reader)
 	if r.PostForm != nil && (r.Method == http.MethodPost || r.Method == http.MethodPut || r.Method == http.MethodPatch) {
 		kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 		o.parsed = kind == "application/x-www-form-urlencoded"
 	}
-	o.parsed = (o.parsed || r.MultipartForm != nil) && !o.replaced
+	o.parsed = (o.parsed || r.MultipartForm != nil) && !o.inMemory
 	return o
+}
+
+func inMemory(body io.Reader) bool {
+	_, ok := body.(io.WriterTo)
+	return ok
+}
+
+// unchanged looks into net/http's readers, since nothing public tells a chunked
+// body that is used up from one that is empty. If a Go release renames the fields,
+// it reports false, and an empty chunked body is refused and not lost.
+func unchanged(body reflect.Value) bool {
+	body = reflect.Indirect(body)
+	if body.Kind() != reflect.Struct || !strings.HasPrefix(body.Type().PkgPath(), "net/http") {
+		return false
+	}
+	if sawEOF := body.FieldByName("sawEOF"); sawEOF.IsValid() {
+		return sawEOF.IsZero()
+	}
+	// These are the readers inside the one for "Expect" and inside MaxBytesReader.
+	for _, name := range []string{"readCloser", "r"} {
+		if inner := body.FieldByName(name); inner.Kind() == reflect.Interface {
+			return unchanged(inner.Elem())
+		}
+	}
+	return false
 }
 
 // A payload is the body of one attempt.
 type payload struct {
-	source  *readAhead // the trip's own, unless it can be sent again
-	again   readAhead
-	length  int64 // that is yet to be sent; negative if unknown
-	decoded bool  // any Content-Encoding is out of date
+	io.Reader
+	length     int64 // negative if unknown
+	empty      bool
+	repeatable bool // reading it takes nothing from a later attempt
+	decoded    bool // any Content-Encoding is out of date
 }
 
-// load finds what to send so that the leader's handler gets the client's body.
-func (p *payload) load(t *trip) error {
-	r, o, whole := t.r, t.origin, t.body.whole()
+// payload finds what to send so that the leader's handler gets the client's body.
+func (b *requestBody) payload(r *http.Request) (payload, error) {
+	o, whole := b.origin, b.whole()
 	var head []byte
-	if t.body.begun() {
-		if head = t.body.head; !whole && t.body.err != nil {
-			return t.body.err
+	if b.begun() {
+		if !whole && b.err != nil {
+			return payload{}, b.err
 		}
+		head = b.head
 	}
 	size, empty := int64(len(head)), whole && len(head) == 0
-	p.source, p.length = &t.body, r.ContentLength
+	p := payload{Reader: b, length: r.ContentLength, repeatable: whole}
 	// Decompressing middleware leaves r.ContentLength. Gin's drops both headers, and Echo's neither.
-	p.decoded = o.gunzip || 0 <= p.length && p.length < size ||
-		!o.own && size > 0 && head[0] != 0x1f && r.Header.Get("Content-Encoding") == "gzip"
-	resized := p.decoded || o.replaced && whole || !o.own && r.Header["Content-Length"] == nil
+	p.decoded = o.gunzipped || 0 <= p.length && p.length < size ||
+		!o.unchanged && size > 0 && head[0] != 0x1f && r.Header.Get("Content-Encoding") == "gzip"
+	resized := p.decoded || o.inMemory && whole || !o.unchanged && r.Header["Content-Length"] == nil
 
 	switch {
 	case empty && len(r.PostForm) > 0 && r.MultipartForm == nil:
 		head = []byte(r.PostForm.Encode())
 		p.length = int64(len(head))
-	case empty && r.ContentLength == 0:
-	case o.spent, o.parsed, empty && (p.length > 0 || p.decoded), whole && size < p.length && !resized:
-		return errConsumed
+	case empty && (p.length == 0 || p.length < 0 && o.unchanged && !o.parsed):
+	case empty, o.parsed, whole && size < p.length && !resized:
+		return payload{}, errConsumed
 	case whole && p.length >= 0:
 		p.length = size
 	case resized:
 		p.length = -1
 	}
 	if whole {
-		p.source, p.again = &p.again, readAhead{head: head, err: io.EOF}
+		p.Reader, p.empty = bytes.NewReader(head), len(head) == 0 && len(b.trailer) == 0
+	} else if p.length >= 0 {
+		p.Reader = &exactReader{source: b, left: p.length}
 	}
-	return nil
+	return p, nil
 }
 
-// readExact fails if the body is not of the stated length. It keeps back the last
-// bytes of one that is longer, which the leader would take for whole.
-func (p *payload) readExact(buf []byte) (int, error) {
-	n, err := p.source.Read(buf)
-	if p.length < 0 {
-		return n, err
+// An exactReader fails if its source is not of the stated length. It keeps back the
+// last bytes of one that is longer, which the leader would take for whole.
+type exactReader struct {
+	source io.Reader
+	left   int64
+}
+
+func (r *exactReader) Read(p []byte) (int, error) {
+	n, err := r.source.Read(p)
+	r.left -= int64(n)
+	if r.left == 0 && err == nil {
+		var surplus int
+		surplus, err = io.ReadFull(r.source, make([]byte, 1))
+		r.left -= int64(surplus)
 	}
-	left := p.length - int64(n)
-	if left == 0 && err == nil {
-		var more int
-		more, err = io.ReadFull(p.source, make([]byte, 1))
-		left -= int64(more)
-	}
-	if left < 0 || left > 0 && err == io.EOF { //nolint:errorlint // a Reader returns it bare
+	if r.left < 0 || r.left > 0 && err == io.EOF { //nolint:errorlint // A Reader returns it bare.
 		return 0, errConsumed
 	}
-	p.length = left
 	return n, err
 }

@@ -2,6 +2,7 @@ package httpmw
 
 import (
 	"encoding/json"
+	"errors"
 	"net/http"
 
 	"github.com/tenure/tenure/leader"
@@ -24,8 +25,8 @@ func (g *Guard) Status() http.Handler {
 		Error    string        `json:"error,omitempty"`
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		s := g.elector.Status()
-		out := status{Election: g.elector.Name(), ID: g.elector.ID(), Role: s.Role, Leader: info(s.Leader), Reason: s.Reason}
+		s := g.electors[0].Status()
+		out := status{Election: g.electors[0].Name(), ID: g.electors[0].ID(), Role: s.Role, Leader: info(s.Leader), Reason: s.Reason}
 		if s.Err != nil {
 			out.Error = s.Err.Error()
 		}
@@ -39,7 +40,7 @@ func (g *Guard) Status() http.Handler {
 // readiness check it would stall a rolling update: use [Guard.Health] for that.
 func (g *Guard) LeaderProbe() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if g.elector.IsLeader() {
+		if g.electors[0].IsLeader() {
 			writeJSON(w, http.StatusOK, `{"leader":true}`)
 		} else {
 			writeJSON(w, http.StatusServiceUnavailable, `{"leader":false}`)
@@ -47,16 +48,30 @@ func (g *Guard) LeaderProbe() http.Handler {
 	})
 }
 
-// Health returns a handler that answers 200 until the elector has stopped or is
-// stuck on work that ignores its cancelled context, and then 503. A follower is
-// healthy. So is a node whose store is down: all nodes would fail together, and no
-// restart would help.
+// Health returns a handler that answers 200, or 503 with the reason if the elector
+// was never started, has stopped, or is stuck on work that ignores its cancelled
+// context. A follower is healthy. So is a node whose store is down: all nodes would
+// fail together, and no restart would help.
 func (g *Guard) Health() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if s := g.elector.Status(); s.Role == leader.RoleStopped || s.Stuck {
-			writeJSON(w, http.StatusServiceUnavailable, `{"healthy":false}`)
-		} else {
-			writeJSON(w, http.StatusOK, `{"healthy":true}`)
+		for _, e := range g.electors {
+			if reason := illness(e.Status()); reason != "" {
+				writeJSON(w, http.StatusServiceUnavailable, `{"healthy":false,"reason":"`+reason+`"}`)
+				return
+			}
 		}
+		writeJSON(w, http.StatusOK, `{"healthy":true}`)
 	})
+}
+
+func illness(s leader.Status) string {
+	switch {
+	case errors.Is(s.Err, leader.ErrNotStarted):
+		return "the elector is not started: call Start or Run"
+	case s.Role == leader.RoleStopped:
+		return "the elector has stopped"
+	case s.Stuck:
+		return "cancelled work has not returned"
+	}
+	return ""
 }

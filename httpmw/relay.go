@@ -1,29 +1,161 @@
 package httpmw
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
-	"maps"
+	"log"
+	"net"
 	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
 	"sync"
 	"time"
+
+	"github.com/tenure/tenure/internal/basics"
 )
 
-var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+// A response of unknown length does not say whether its handler flushed, and a
+// flush makes middleware that buffers send 200 in the place of the real status. So
+// only a response that is still unfinished after this long is flushed.
+const (
+	flushOKAfter    = 10 * time.Millisecond
+	flushOtherAfter = 250 * time.Millisecond
+)
 
-// cutAtStop ends a stream once this node's elector has stopped, as Shutdown
-// would wait for it. Cut does not run after release has returned.
-func (t *trip) cutAtStop(cut func()) (release func()) {
+var noLog = log.New(io.Discard, "", 0)
+
+// proxy relays the leader's response, or writes nothing and returns an error.
+func (a *attempt) proxy() (failure error) {
+	p := &httputil.ReverseProxy{
+		Rewrite: a.rewrite, Transport: &a.exchange, BufferPool: buffers, ErrorLog: noLog,
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
+	}
+	p.ModifyResponse = func(res *http.Response) error {
+		a.stopChecking()
+		if err := a.screen(res); err != nil {
+			a.cancel() // Otherwise closing an HTTP/2 response waits for the upload.
+			return err
+		}
+		a.exchange.decide(released)
+		a.stopWaiting()
+		a.prepareRelay(p, res)
+		return nil
+	}
+	defer func() {
+		if a.stopRelay != nil {
+			a.stopRelay()
+		}
+		if cause := recover(); cause != nil {
+			a.breakResponse(cause)
+		}
+	}()
+	w, r := a.w, a.r.WithContext(a.exchange.ctx)
+	r.Body, r.Trailer = nil, a.body.trailer // The exchange sends the body.
+	if upgrades(r) {
+		w = tunnelWriter{w}
+	} else if r.Header["Upgrade"] != nil {
+		r.Header = r.Header.Clone()
+		r.Header.Del("Upgrade")
+	}
+	p.ServeHTTP(w, r)
+	return failure
+}
+
+// rewrite addresses the request to the leader, and restores what ReverseProxy has dropped.
+func (a *attempt) rewrite(p *httputil.ProxyRequest) {
+	in, out := p.In, p.Out.Header
+	p.Out.URL = leaderURL(a.to.Address, in.Host, target(in))
+	for _, name := range []string{"Forwarded", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Forwarded-For"} {
+		if values := in.Header[name]; values != nil && (name == "X-Forwarded-For" || !hasToken(in.Header["Connection"], name)) {
+			out[name] = values
+		}
+	}
+	if client, _, err := net.SplitHostPort(in.RemoteAddr); err == nil {
+		if earlier := out["X-Forwarded-For"]; len(earlier) > 0 {
+			client = strings.Join(earlier, ", ") + ", " + client
+		}
+		out.Set("X-Forwarded-For", client)
+	}
+	if in.TLS != nil && out["X-Forwarded-Proto"] == nil {
+		out.Set("X-Forwarded-Proto", "https")
+	}
+	if a.exchange.payload.decoded {
+		out.Del("Content-Encoding")
+	}
+	if a.compresses() {
+		out.Set("Accept-Encoding", "identity")
+	}
+}
+
+// prepareRelay makes p give the client the response as the leader's handler wrote it.
+func (a *attempt) prepareRelay(p *httputil.ReverseProxy, res *http.Response) {
+	header, tunnel := a.w.Header(), res.StatusCode == http.StatusSwitchingProtocols
+	if a.compresses() {
+		res.Header.Del("Content-Length")
+		if !hasToken(res.Header["Vary"], "Accept-Encoding") {
+			res.Header.Add("Vary", "Accept-Encoding")
+		}
+	}
+	for name := range res.Header {
+		delete(header, name) // The same middleware ran on both nodes.
+	}
+	header["Content-Type"] = nil // Otherwise the server guesses one.
+	if tunnel || isEventStream(res.Header["Content-Type"]) || wantsEvents(a.r) {
+		a.stopRelay = a.cutAtStop(tunnel)
+	}
+	if res.ContentLength < 0 {
+		res.ContentLength, p.FlushInterval = 0, flushOtherAfter // ReverseProxy would flush at once.
+		if res.StatusCode == http.StatusOK {
+			p.FlushInterval = flushOKAfter
+		}
+	}
+	if !tunnel && !a.body.ended.Load() {
+		a.beforeReply()
+		res.Body = cancellingBody{res.Body, a.cancel}
+	}
+}
+
+// A cancellingBody ends the upload when it is closed. HTTP/2 would wait for it.
+type cancellingBody struct {
+	io.ReadCloser
+	cancel context.CancelFunc
+}
+
+func (b cancellingBody) Close() error {
+	b.cancel()
+	return b.ReadCloser.Close()
+}
+
+// breakResponse passes on a panic, which is how ReverseProxy reports a response that
+// was cut short. Gin's Recovery swallows it, and would end the response cleanly.
+func (a *attempt) breakResponse(cause any) {
+	if cause != http.ErrAbortHandler { //nolint:errorlint // It is a panic's value.
+		panic(cause)
+	}
+	_ = http.NewResponseController(a.w).Flush()
+	setWriteDeadline(a.w, longAgo)
+	if !errors.Is(a.r.Context().Err(), context.Canceled) { // A client that has left is no fault.
+		panic(cause)
+	}
+}
+
+// cutAtStop ends a stream once this node's elector has stopped, as Shutdown would
+// wait for it. Nothing is cut after the result has been called.
+func (a *attempt) cutAtStop(tunnel bool) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		for range t.elector.Watch(ctx) { // it is closed at Stop
+		for range a.elector.Watch(ctx) { // The channel is closed at Stop.
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(streamGrace):
-			cut()
+		if basics.Sleep(ctx, streamGrace) {
+			if !tunnel {
+				setWriteDeadline(a.w, longAgo) // The client may not be reading.
+			}
+			a.cancel()
 		}
 	})
 	return func() {
@@ -32,111 +164,58 @@ func (t *trip) cutAtStop(cut func()) (release func()) {
 	}
 }
 
-// relay gives the client the leader's response.
-func (a *attempt) relay(res *http.Response) {
-	a.hold.leave()
-	w, header := a.w, a.w.Header()
-	if res.StatusCode == http.StatusSwitchingProtocols {
-		a.tunnel(res)
-		return
-	}
-	events := isEventStream(res.Header["Content-Type"])
-	streams := res.ContentLength < 0 || len(res.Trailer) > 0 || events
-	if a.compresses() {
-		// Gin's gzip leaves an error uncompressed, and a flush would mix gzip into it.
-		streams = streams && res.StatusCode < http.StatusBadRequest
-		delete(res.Header, "Content-Length")
-		if !hasToken(res.Header["Vary"], "Accept-Encoding") {
-			res.Header.Add("Vary", "Accept-Encoding")
-		}
-	}
-	header["Content-Type"] = nil // or the server guesses one
-	// This replaces and does not add, since the same middleware ran on both nodes.
-	maps.Insert(header, endToEnd(res.Header))
-	for name := range res.Trailer {
-		header.Add("Trailer", name)
-	}
-	a.locked(func() {
-		if !a.drained {
-			a.beforeReply()
-		}
-	})
-	w.WriteHeader(res.StatusCode)
+// A tunnelWriter gives ReverseProxy a connection that includes what the server has
+// already read from it. That connection cannot be half closed, so the tunnel ends
+// when the leader closes it.
+type tunnelWriter struct{ http.ResponseWriter }
 
-	control := http.NewResponseController(w)
-	if events || wantsEvents(a.r) {
-		defer a.cutAtStop(func() {
-			// For a client that does not read. Using control here would put every request's on the heap.
-			_ = http.NewResponseController(w).SetWriteDeadline(longAgo)
-			a.ctx.cancel(nil)
-		})()
-	}
-	if err := copyBody(w, control, res.Body, streams); err != nil {
-		// Gin's Recovery swallows the panic, and would end the response cleanly.
-		_ = control.Flush()
-		_ = control.SetWriteDeadline(longAgo)
-		if ctx := a.r.Context(); ctx.Value(http.ServerContextKey) != nil && !errors.Is(ctx.Err(), context.Canceled) {
-			panic(http.ErrAbortHandler)
-		}
-		return
-	}
-	for name, values := range res.Trailer {
-		delete(header, name)
-		header[http.TrailerPrefix+name] = values
-	}
+type tunnelConn struct {
+	net.Conn
+	buffered io.Reader
 }
 
-// copyBody passes on each piece of a body that streams as it comes.
-func copyBody(w io.Writer, control *http.ResponseController, body io.Reader, streams bool) error {
-	buf := buffers.Get().(*[32 << 10]byte)
-	defer buffers.Put(buf)
-	for {
-		if streams {
-			_ = control.Flush() // the next write reports a client that has gone
-		}
-		n, err := body.Read(buf[:])
-		if n > 0 {
-			if _, err := w.Write(buf[:n]); err != nil {
-				return err
+func (c tunnelConn) Read(p []byte) (int, error)    { return c.buffered.Read(p) }
+func (w tunnelWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w tunnelWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, rw, err := http.NewResponseController(w.ResponseWriter).Hijack()
+	return tunnelConn{conn, rw}, rw, err
+}
+
+// upgrades leaves out h2c, whose tunnel would carry requests past this node's middleware.
+func upgrades(r *http.Request) bool {
+	protocols := r.Header["Upgrade"]
+	return protocols != nil && hasToken(r.Header["Connection"], "upgrade") && !hasToken(protocols, "h2c")
+}
+
+// compresses reports whether middleware on this node is set to compress the
+// response. The leader must then not, as such middleware may do it a second time.
+func (q *request) compresses() bool {
+	h := q.w.Header()
+	return (h["Content-Encoding"] != nil || hasToken(h["Vary"], "Accept-Encoding")) && q.r.Header["Accept-Encoding"] != nil
+}
+
+func hasToken(values []string, token string) bool {
+	for _, value := range values {
+		for t := range strings.SplitSeq(value, ",") {
+			if strings.EqualFold(strings.TrimSpace(t), token) {
+				return true
 			}
 		}
-		if err == io.EOF {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
 	}
+	return false
 }
 
-// tunnel joins the client's connection to the leader's until the leader closes it, or
-// this node stops.
-func (a *attempt) tunnel(res *http.Response) {
-	back, ok := res.Body.(io.ReadWriteCloser)
-	if !ok || a.r.Header["Upgrade"] == nil || a.r.ProtoMajor != 1 {
-		writeJSON(a.w, http.StatusBadGateway, leaderFailed)
-		return
-	}
-	front, rw, err := http.NewResponseController(a.w).Hijack()
-	if err != nil {
-		writeJSON(a.w, http.StatusBadGateway, leaderFailed)
-		return
-	}
-	var upstream sync.WaitGroup
-	defer upstream.Wait()
-	defer front.Close()
-	defer back.Close()
-	defer a.cutAtStop(func() { _, _ = front.Close(), back.Close() })()
-	// An error in either direction only means that the tunnel is over.
-	_, _ = rw.WriteString("HTTP/1.1 101 Switching Protocols\r\n")
-	_ = res.Header.Write(rw)
-	_, _ = rw.WriteString("\r\n")
-	_ = rw.Flush()
-	upstream.Go(func() {
-		_, err := io.Copy(back, rw.Reader)
-		if half, ok := back.(interface{ CloseWrite() error }); err != nil || !ok || half.CloseWrite() != nil {
-			_ = back.Close()
+// leaderURL returns a URL that the transport writes as target, byte for byte.
+func leaderURL(address, host, target string) *url.URL {
+	u, _ := url.Parse(address) // The elector has checked it.
+	u.Opaque, u.RawQuery, u.ForceQuery = strings.Cut(target, "?")
+	if path := u.Opaque; strings.HasPrefix(path, "//") { // As Opaque, it would be read as a host.
+		u.Path, _ = url.PathUnescape(path)
+		u.Opaque, u.RawPath = "", path
+		if u.EscapedPath() != path {
+			u.Opaque = "//" + cmp.Or(host, u.Host) + path
 		}
-	})
-	_, _ = io.Copy(front, back)
+	}
+	return u
 }

@@ -3,153 +3,116 @@ package httpmw
 import (
 	"net/http"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/tenure/tenure/leader"
 )
 
-// Redirect runs next on the leader. Any other node answers 307 with the leader's
-// address, and the path and query as the client sent them. While no leader is
-// known, or this node drains, it holds the request: see [WithMaxWait].
-func (g *Guard) Redirect(next http.Handler) http.Handler { return g.route(next, (*trip).redirect) }
+// A sender tries once to get a request to the leader that status names.
+type sender func(q *request, status leader.Status) outcome
 
-// Proxy runs next on the leader. Any other node forwards the request, and relays
-// the response. While no leader takes the request it is held: see [WithMaxWait].
-// It is sent again only if it cannot have reached a handler.
-func (g *Guard) Proxy(next http.Handler) http.Handler { return g.route(next, (*trip).forward) }
-
-// A trip is one request on its way to the leader.
-type trip struct {
-	*Guard
-	w       http.ResponseWriter
-	r       *http.Request
-	body    readAhead
-	origin  origin
-	trailer http.Header // the names that the client announced
-	hold    hold
-	failure error // why the last try did not reach the leader
-	first   attempt
-	private bool // it is over, and no other goroutine can reach it
-}
-
-var trips = sync.Pool{New: func() any { return new(trip) }}
-
-// An outcome is how one try to send a request to the leader ended.
+// An outcome is how one such try ended.
 type outcome int
 
 const (
 	answered   outcome = iota // the client has its reply
 	notTaken                  // no handler ran
 	wrongPlace                // no handler ran, and the leader's address is another node's
+	giveUp                    // no handler ran, and another try is of no use
 )
 
-func (g *Guard) route(next http.Handler, send func(*trip, leader.Info) outcome) http.Handler {
-	return g.guard(next, func(w http.ResponseWriter, r *http.Request) {
-		if g.lead(r.Context(), w, r, next) {
-			return
-		}
-		if r.Context().Value(forwardedKey{}) != nil {
-			g.unavailable(w, r, notLeader)
-			return
-		}
-		t := trips.Get().(*trip)
-		defer t.end()
-		t.Guard, t.w, t.r, t.trailer, t.origin, t.hold = g, w, r, r.Trailer.Clone(), originOf(r), g.newHold(r, &g.held)
-		t.body.begin(r)
-		if t.body.ReadCloser != http.NoBody {
-			t.r = r.WithContext(r.Context())
-			t.r.Body = &t.body
-		}
-		if !t.travel(next, send) {
-			t.beforeReply()
-			g.unavailable(w, t.r, noLeader)
-		}
-	})
-}
-
-func (t *trip) end() {
-	if t.hold.leave(); t.private {
-		*t = trip{}
-		trips.Put(t)
-	}
-}
-
-// travel tries until the client has a reply, or reports that it has given up.
-func (t *trip) travel(next http.Handler, send func(*trip, leader.Info) outcome) bool {
-	var doubt suspicion
+// route tries until the client has a reply, and holds the request in between.
+func (q *request) route(next http.Handler, send sender) {
+	defer q.stopWaiting()
+	var alive livenessCheck
 	for {
-		s := t.elector.Status()
-		// A server outlives its elector by a moment, and its last requests need a leader too.
-		if s.Role == leader.RoleStopped && time.Since(s.Renewed) < s.TTL {
-			s.Leader = s.Last
+		result := q.try(next, send, &alive)
+		if result == answered {
+			return
 		}
-		switch to := s.Leader; {
-		case s.Role == leader.RoleLeader:
-			if t.hold.leave(); t.lead(t.r.Context(), t.w, t.r, next) {
-				return true
-			}
-		case to == leader.Info{}:
-			if s.Role == leader.RoleStopped {
-				return false
-			}
-		case to.Address == "":
-			t.warn(to, "the leader has no address: give every node one with leader.WithAddress")
-			return false
-		default:
-			switch send(t, to) {
-			case answered:
-				return true
-			case wrongPlace:
-				if doubt.confirmed(t.elector.Status()) {
-					t.warn(to, "the leader's address leads to another node: check its leader.WithAddress", "address", to.Address)
-					return false
-				}
-			case notTaken:
-				if t.failure != nil && doubt.confirmed(t.elector.Status()) {
-					t.warn(to, "the leader is alive but cannot be reached", "address", to.Address, "error", t.failure)
-				}
-			}
+		if result != giveUp && q.r.ContentLength <= smallBody && q.r.Header["Expect"] == nil {
+			q.body.readAhead(q.r) // An HTTP/1 server notices a hang-up only after the body.
 		}
-		if !t.hold.pause() {
-			return false
+		if result == giveUp || !q.pause() {
+			q.beforeReply()
+			q.guard.refuse(q.w, q.r, noLeader)
+			return
 		}
 	}
 }
 
-// A suspicion tells a wrong address from that of a leader that has crashed, where
-// its replacement may already listen. Only a live leader renews.
-type suspicion struct {
-	of       leader.Info
+func (q *request) try(next http.Handler, send sender, alive *livenessCheck) outcome {
+	s := q.elector.Status()
+	// A server outlives its elector by a moment, and its last requests need a leader too.
+	if s.Role == leader.RoleStopped && time.Since(s.Renewed) < s.TTL {
+		s.Leader = s.Last
+	}
+	switch to := s.Leader; {
+	case s.Role == leader.RoleLeader:
+		q.stopWaiting()
+		if lead(q.elector, q.w, q.r, next) {
+			return answered
+		}
+		return notTaken
+	case to == leader.Info{} && s.Role == leader.RoleStopped:
+		return giveUp
+	case to == leader.Info{}:
+		return notTaken
+	case to.Address == "":
+		q.warn(to, "the leader has no address: give every node one with leader.WithAddress")
+		return giveUp
+	}
+	result := send(q, s)
+	switch {
+	case result == wrongPlace && alive.confirmed(q.elector.Status()):
+		q.warn(s.Leader, "the leader's address leads to another node: check its leader.WithAddress", "address", s.Leader.Address)
+		return giveUp
+	case result == notTaken && q.failure != nil && alive.confirmed(q.elector.Status()):
+		q.warn(s.Leader, "the leader is alive but cannot be reached", "address", s.Leader.Address, "error", q.failure)
+	}
+	return result
+}
+
+// warn logs once for each term.
+func (q *request) warn(term leader.Info, msg string, attrs ...any) {
+	if last, _ := q.guard.warnedTerms.Swap(q.elector, term); last != term {
+		q.guard.logger.With("election", q.elector.Name(), "leader", term.ID).Warn(msg, attrs...)
+	}
+}
+
+// beforeReply keeps the server from waiting for a body that the guard has begun to read.
+func (q *request) beforeReply() {
+	if q.body.started() && !q.body.ended.Load() {
+		closeAfterReply(q.w)
+	}
+}
+
+// A livenessCheck tells a live leader from one that has crashed, by its renewals.
+type livenessCheck struct {
+	leader   leader.Info
 	renewed  time.Time
 	renewals int
 }
 
 // confirmed asks for two renewals, since the first may be old news.
-func (d *suspicion) confirmed(s leader.Status) bool {
-	if s.Leader != d.of {
-		*d = suspicion{of: s.Leader, renewed: s.Renewed}
-	} else if s.Renewed.After(d.renewed) {
-		d.renewed = s.Renewed
-		d.renewals++
+func (c *livenessCheck) confirmed(s leader.Status) bool {
+	if s.Leader != c.leader {
+		*c = livenessCheck{leader: s.Leader, renewed: s.Renewed}
+	} else if s.Renewed.After(c.renewed) {
+		c.renewed = s.Renewed
+		c.renewals++
 	}
-	return d.renewals >= 2
+	return c.renewals >= 2
 }
 
-func (t *trip) beforeReply() {
-	if !t.body.whole() {
-		closeAfterReply(t.w, t.r)
+func (q *request) redirect(s leader.Status) outcome {
+	if _, host, _ := strings.Cut(s.Leader.Address, "://"); strings.EqualFold(host, q.r.Host) {
+		return wrongPlace // The client would come straight back.
 	}
-}
-
-func (t *trip) redirect(to leader.Info) outcome {
-	if _, host, _ := strings.Cut(to.Address, "://"); strings.EqualFold(host, t.r.Host) {
-		return wrongPlace // the client would come straight back
-	}
-	t.beforeReply()
-	t.w.Header().Set("Location", to.Address+target(t.r))
-	t.w.Header().Set("Cache-Control", "no-store")
-	t.w.WriteHeader(http.StatusTemporaryRedirect)
+	q.beforeReply()
+	q.w.Header().Set("Location", s.Leader.Address+target(q.r))
+	q.w.Header().Set("Cache-Control", "no-store")
+	q.w.WriteHeader(http.StatusTemporaryRedirect)
 	return answered
 }
 

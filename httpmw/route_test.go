@@ -156,12 +156,12 @@ func pattern(size int) string {
 
 // Each body is first offered to a node that turns out not to lead.
 func bodiesOfEverySizeSurviveADrain(c *cluster) {
-	a, b, heir := c.add("a"), c.add("b"), c.add("c", leader.WithPriority(1))
+	a, b, successor := c.add("a"), c.add("b"), c.add("c", leader.WithPriority(1))
 	finish := c.drain(a)
 	sent := map[<-chan reply]string{}
 	for _, size := range []int{0, 1, 4096, 4097, 64 << 10, 64<<10 + 1, 300_000} {
 		body := pattern(size)
-		for _, via := range []*node{a, b, heir} {
+		for _, via := range []*node{a, b, successor} {
 			sent[later(func() reply { return c.post(via.url, body) })] = body
 			unsized := c.request(http.MethodPost, via.url, io.MultiReader(strings.NewReader(body)), "Expect", "100-continue")
 			sent[later(func() reply { return c.do(unsized) })] = body
@@ -170,7 +170,7 @@ func bodiesOfEverySizeSurviveADrain(c *cluster) {
 	c.arrived(a, int64(len(sent)))
 	finish()
 	for got, body := range sent {
-		c.wantEcho(<-got, heir, body)
+		c.wantEcho(<-got, successor, body)
 	}
 	c.wantRuns(len(sent))
 }
@@ -223,6 +223,7 @@ func holdIsBounded(c *cluster) {
 			c.wantEcho(<-replies, next, "x")
 		}
 	}
+	equal(c, "the refusals are logged", c.log.count("WithMaxWaiting") > 0, true)
 }
 
 func leaderWithoutAddress(c *cluster) {
@@ -239,16 +240,18 @@ func leaderWithoutAddress(c *cluster) {
 
 func successorCatchesUp(c *cluster) {
 	a := c.add("a")
-	heir := c.add("heir", leader.WithRenewInterval(time.Second))
+	successor := c.add("successor", leader.WithRenewInterval(time.Second))
 	b := c.add("b", leader.WithObserveOnly(), leader.WithRenewInterval(5*time.Millisecond))
 	c.store.SetMuted(true)
 	old := a.token()
 	testenv.Must(c, a.Resign(c.Context()))
 	testenv.Eventually(c, "the follower to hear", func() bool { return b.token() > old })
 	// Unlike a node, this sender would not try again.
-	once := later(func() reply { return c.post(heir.url, "y", "Tenure-Forward", fmt.Sprint("1 ", b.token(), " abc body")) })
-	c.wantEcho(c.post(b.url, "x"), heir, "x")
-	c.wantEcho(<-once, heir, "y")
+	once := later(func() reply {
+		return c.post(successor.url, "y", "Tenure-Forward", fmt.Sprint("1 ", b.token(), " abc body"))
+	})
+	c.wantEcho(c.post(b.url, "x"), successor, "x")
+	c.wantEcho(<-once, successor, "y")
 }
 
 func stoppedLeaderPassesOnWhatItHeld(c *cluster) {

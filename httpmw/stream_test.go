@@ -66,7 +66,7 @@ func eventStreamThatHasNotBegun(c *cluster) {
 	got := later(func() reply { return c.get(b.url, "Accept", "text/event-stream") })
 	testenv.Eventually(c, "the handler", func() bool { return c.runs.Load() == 1 })
 	c.resign(a)
-	c.want(<-got, 503, "leadership_lost")
+	c.want(<-got, 502, "leadership_lost")
 }
 
 func stalledReaderDoesNotHoldHandover(c *cluster) {

@@ -1,11 +1,8 @@
 package httpmw_test
 
 import (
-	"context"
 	"crypto/tls"
-	"runtime/pprof"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -54,44 +51,6 @@ func TestLeaderIsToldWhyItsCertificateWasRefused(t *testing.T) {
 	_, b := c.pair()
 	c.want(c.get(b.url), 503, "no_leader")
 	testenv.Eventually(c, "the alert", func() bool { return c.log.count("remote error: tls: bad certificate") > 0 })
-}
-
-// The leader's session tickets follow the handshake, and are no stray bytes.
-func TestSlowHandshakeHoldsNoRequestAndServesTheNext(t *testing.T) {
-	// Not parallel, since it looks for its own goroutine among all.
-	c := newCluster(t, frameworks[0], http1TLS)
-	config, sessions := c.tls.Clone(), make(chan struct{}, 1)
-	agent, wake := context.WithCancel(t.Context())
-	defer wake()
-	config.ClientSessionCache = tls.NewLRUClientSessionCache(1)
-	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		<-agent.Done()
-		return &config.Certificates[0], nil
-	}
-	c.tls.WrapSession = func(tls.ConnectionState, *tls.SessionState) ([]byte, error) {
-		select {
-		case sessions <- struct{}{}:
-		default:
-		}
-		return []byte("ticket"), nil
-	}
-	c.options = append(c.options, httpmw.WithTLS(config), httpmw.WithMaxWait(0))
-	accepted, _ := c.countConns()
-	a, b := c.pair()
-	c.want(c.get(b.url), 503, "no_leader")
-	wake()
-	<-sessions
-	testenv.Eventually(c, "the connection to be idle", func() bool { return !handshaking() })
-	time.Sleep(5 * time.Millisecond) // a connection that was used just now is not looked at
-	c.wantEcho(c.get(b.url), a, "")
-	equal(c, "connections", accepted.Load(), 1)
-}
-
-// handshaking reports whether a follower has a handshake under way.
-func handshaking() bool {
-	var stacks strings.Builder
-	_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
-	return strings.Contains(stacks.String(), "(*pool).handshake")
 }
 
 func TestUsersTLSConfigIsLeftAlone(t *testing.T) {

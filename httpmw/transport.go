@@ -4,81 +4,85 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/tenure/tenure/leader"
 )
 
-// newTransport returns a transport and a pool whose idle connections end with the
-// term. One that was dialled and never used would keep the old leader's Shutdown waiting.
-func newTransport(e *leader.Elector, config *tls.Config) (*http.Transport, *pool) {
+func newTransport(config *tls.Config) *http.Transport {
 	config = cmp.Or(config.Clone(), new(tls.Config))
-	config.NextProtos = nil // one that a server shares offers HTTP/2
-	t := &http.Transport{
-		TLSClientConfig:       config.Clone(),
-		TLSHandshakeTimeout:   handshakeTimeout,
-		ExpectContinueTimeout: time.Minute,
-		MaxIdleConnsPerHost:   maxIdle,
-		IdleConnTimeout:       maxIdleTime,
-		DisableCompression:    true,
-	}
+	config.NextProtos = nil // A configuration that a server shares offers HTTP/2.
 	dialer := net.Dialer{Timeout: 5 * time.Second}
-	var watching atomic.Bool
-	wires := &pool{tls: config}
-	wires.dial = func(ctx context.Context, hostPort string) (*net.TCPConn, error) {
-		if term, ok := e.Leader(); ok && !watching.Swap(true) {
-			go func() {
-				awaitEnd(e, term)
-				watching.Store(false)
-				t.CloseIdleConnections()
-				wires.closeAll()
-			}()
-		}
-		conn, err := dialer.DialContext(ctx, "tcp", hostPort)
-		tcp, _ := conn.(*net.TCPConn)
-		return tcp, err
+	return &http.Transport{
+		TLSClientConfig:       config,
+		TLSHandshakeTimeout:   5 * time.Second,
+		ExpectContinueTimeout: time.Minute,
+		MaxIdleConnsPerHost:   1024,
+		IdleConnTimeout:       90 * time.Second,
+		DisableCompression:    true,
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := dialer.DialContext(ctx, network, address)
+			if err != nil {
+				return nil, err
+			}
+			return uploadConn{conn.(*net.TCPConn)}, nil
+		},
 	}
-	t.DialContext = func(ctx context.Context, _, hostPort string) (net.Conn, error) {
-		conn, err := wires.dial(ctx, hostPort)
-		if err != nil {
-			return nil, err
-		}
-		return uploadConn{conn}, nil
-	}
-	return t, wires
 }
 
-const largeBuffer = 256 << 10
-
-var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
-
-// An uploadConn sends a body in fewer writes than a TCPConn does.
+// An uploadConn leaves it to the reader to find that the connection is broken. A
+// server that answers without reading an upload resets the connection, and the
+// transport would report the failed write in the place of that answer.
 type uploadConn struct{ *net.TCPConn }
 
-// ReadFrom takes a large buffer only for a client that has sent as much.
-func (c uploadConn) ReadFrom(r io.Reader) (int64, error) {
-	w, small := struct{ io.Writer }{c.TCPConn}, bodies.Get().(*[smallBody + 1]byte)
-	n, err := io.CopyBuffer(w, io.LimitReader(r, largeBuffer), small[:])
-	if bodies.Put(small); err != nil || n < largeBuffer {
+func (c uploadConn) Write(p []byte) (int, error) {
+	n, err := c.TCPConn.Write(p)
+	if errors.Is(err, net.ErrClosed) {
 		return n, err
 	}
-	large := largeBuffers.Get().(*[largeBuffer]byte)
-	defer largeBuffers.Put(large)
-	more, err := io.CopyBuffer(w, r, large[:])
-	return n + more, err
+	return len(p), nil
 }
 
-func awaitEnd(e *leader.Elector, term leader.Info) {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	for s := range e.Watch(ctx) {
-		if s.Leader != term {
-			return
-		}
+// ReadFrom uses Write, and saves a new buffer for each body.
+func (c uploadConn) ReadFrom(r io.Reader) (int64, error) {
+	buf := buffers.Get()
+	defer buffers.Put(buf)
+	return io.CopyBuffer(struct{ io.Writer }{c}, r, buf)
+}
+
+const bufferSize = 32 << 10
+
+type bufferPool struct{ pool sync.Pool }
+
+var buffers = &bufferPool{sync.Pool{New: func() any { return new([bufferSize]byte) }}}
+
+func (p *bufferPool) Get() []byte  { return p.pool.Get().(*[bufferSize]byte)[:] }
+func (p *bufferPool) Put(b []byte) { p.pool.Put((*[bufferSize]byte)(b)) }
+
+// closeIdleAfter closes the idle connections when term ends. One that was dialled
+// and never used would keep the old leader's Shutdown waiting. Among the shards of
+// a group, it watches one term for each address.
+func (g *Guard) closeIdleAfter(e *leader.Elector, term leader.Info) {
+	if g.closeIdle == nil {
+		return
 	}
+	if _, watched := g.watchedAddresses.LoadOrStore(term.Address, true); watched {
+		return
+	}
+	go func() {
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		for s := range e.Watch(ctx) {
+			if s.Leader != term {
+				break
+			}
+		}
+		g.watchedAddresses.Delete(term.Address)
+		g.closeIdle()
+	}()
 }

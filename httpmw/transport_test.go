@@ -19,14 +19,13 @@ import (
 	"github.com/tenure/tenure/leader"
 )
 
-// TestWires is about the connections that Proxy keeps when it has no transport of the user's.
-func TestWires(t *testing.T) {
+// TestConnections is about the connections that Proxy keeps when it has no transport of the user's.
+func TestConnections(t *testing.T) {
 	runBehaviours(t, []func(*cluster){
 		oneConnectionServesQuickAndSlowRequestsUntilTheTermEnds,
 		connectionInUseAtStopIsNotKept,
 		idleConnectionsThatClosedCostNoWait,
-		noClientGetsWhatFollowedAnothersResponse,
-		endlessResponseHeadIsCutOff,
+		informationalResponsesAreNotRelayed,
 		textFromMiddlewareCannotEndALine,
 		responseThatComesWithTheGoAhead,
 		largeHeadArrivesWhole,
@@ -145,35 +144,6 @@ func rawResponse(status, body string) string {
 	return fmt.Sprintf("HTTP/1.1 %s\r\nContent-Length: %d\r\n\r\n%s", status, len(body), body)
 }
 
-func noClientGetsWhatFollowedAnothersResponse(c *cluster) {
-	if c.tls != nil {
-		c.tls.DynamicRecordSizingDisabled = true // the surplus is then in the response's last record
-	}
-	idle := make(chan net.Conn, 1)
-	b := c.scriptedLeader(func(conn net.Conn, path string) {
-		text := "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + rawResponse("200 OK", path)
-		switch path {
-		case "/surplus":
-			text += rawResponse("200 OK", "stray")
-		case "/long":
-			text = rawResponse("200 OK", path+pattern(12_000)) + rawResponse("200 OK", "stray")
-		case "/idle":
-			idle <- conn
-		}
-		fmt.Fprint(conn, text)
-	})
-	c.want(c.get(b.url+"/surplus"), 200, "/surplus")
-	c.want(c.get(b.url+"/long"), 200, "/long")
-	time.Sleep(5 * time.Millisecond) // a connection that was used just now is not looked at
-	for _, status := range []string{"200 OK", "408 Request Timeout", "503 Service Unavailable"} {
-		c.want(c.get(b.url+"/idle"), 200, "/idle")
-		time.Sleep(5 * time.Millisecond)
-		fmt.Fprint(<-idle, rawResponse(status, "stray"))
-		c.want(c.post(b.url+"/next", "x"), 200, "/next")
-	}
-	c.wantRuns(8)
-}
-
 // A peer that is no guard may answer before it has the body, and still need it.
 func responseThatComesWithTheGoAhead(c *cluster) {
 	l, address := c.listenForNodes()
@@ -206,7 +176,6 @@ func largeHeadArrivesWhole(c *cluster) {
 	c.want(c.get(b.url), 200, "false")
 }
 
-// Requests share recycled memory, whichever way each one goes.
 func concurrentClientsGetTheirOwnReplies(c *cluster) {
 	const each = 40
 	c.app = func(w http.ResponseWriter, r *http.Request) {
@@ -235,11 +204,14 @@ func concurrentClientsGetTheirOwnReplies(c *cluster) {
 	c.wantRuns(clients * each)
 }
 
-func endlessResponseHeadIsCutOff(c *cluster) {
-	b := c.scriptedLeader(func(conn net.Conn, _ string) {
-		fmt.Fprint(conn, "HTTP/1.1 200 OK\r\nLong: ", strings.Repeat("a", 11<<20))
+func informationalResponsesAreNotRelayed(c *cluster) {
+	c.before = func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Request-Id", "7") }
+	b := c.scriptedLeader(func(conn net.Conn, path string) {
+		fmt.Fprint(conn, "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n"+rawResponse("200 OK", path))
 	})
-	c.want(c.get(b.url), 502, "leader_failed")
+	got := c.get(b.url + "/page")
+	c.want(got, 200, "/page")
+	equal(c, "the follower's own header", got.header.Get("Request-Id"), "7")
 }
 
 func textFromMiddlewareCannotEndALine(c *cluster) {
