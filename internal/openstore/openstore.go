@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/kubestore"
+	"github.com/tenure/tenure/leader/pgstore"
 	"github.com/tenure/tenure/leader/redisstore"
 	"github.com/tenure/tenure/leader/zkstore"
 )
@@ -59,6 +60,8 @@ func Open(rawURL, prefix string) (leader.Store, error) {
 			return nil, errors.New("ZooKeeper takes no prefix: put the root in the URL, as in zk://host:2181/root")
 		}
 		return asStore(zkstore.Open(rawURL))
+	case "postgres", "postgresql":
+		return asStore(pgstore.Open(rawURL, pgstore.WithPrefix(prefix)))
 	case "kube":
 		return asStore(openKubernetes(rawURL, prefix))
 	}

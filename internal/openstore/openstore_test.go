@@ -22,6 +22,8 @@ func TestSchemeChoosesTheStore(t *testing.T) {
 		"valkeys://ADDR":                  "*redisstore.Store",
 		"redis+sentinel://ADDR/main":      "*redisstore.Store",
 		"zk://ADDR/root":                  "*zkstore.Store",
+		"Postgres://me@ADDR/db":           "*pgstore.Store",
+		"postgresql://me@ADDR/db":         "*pgstore.Store",
 		"kube://prod?server=http://ADDR":  "*kubestore.Store",
 		"Kube://Prod/?server=http://ADDR": "*kubestore.Store",
 	} {

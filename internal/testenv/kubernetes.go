@@ -22,6 +22,7 @@ import (
 // [Namespace].
 type Kubernetes struct {
 	*Process
+	Etcd   *Process
 	Addr   string
 	CAFile string       // the certificate that clients must trust
 	Admin  *http.Client // may do anything
@@ -37,7 +38,7 @@ func StartKubernetes(tb testing.TB) *Kubernetes {
 	tb.Helper()
 	Long(tb)
 	etcd, peer := "http://"+FreeAddr(tb), "http://"+FreeAddr(tb)
-	Start(tb, kubernetesCommand("etcd", "--data-dir", tb.TempDir(), "--unsafe-no-fsync",
+	storage := Start(tb, kubernetesCommand("etcd", "--data-dir", tb.TempDir(), "--unsafe-no-fsync",
 		"--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer))
 	WaitForPort(tb, strings.TrimPrefix(etcd, "http://"))
@@ -45,7 +46,7 @@ func StartKubernetes(tb testing.TB) *Kubernetes {
 	certFile, keyFile, client := Certificate(tb)
 	adminToken, tokenFile := rand.Text(), filepath.Join(tb.TempDir(), "tokens.csv")
 	Must(tb, os.WriteFile(tokenFile, []byte(adminToken+",admin,admin,system:masters\n"), 0o600))
-	k := &Kubernetes{Addr: FreeAddr(tb), CAFile: certFile, tb: tb, tls: client}
+	k := &Kubernetes{Etcd: storage, Addr: FreeAddr(tb), CAFile: certFile, tb: tb, tls: client}
 	host, port, _ := net.SplitHostPort(k.Addr)
 	k.args = []string{
 		"--etcd-servers", etcd, "--bind-address", host, "--advertise-address", host, "--secure-port", port,
