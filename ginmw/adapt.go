@@ -2,6 +2,7 @@ package ginmw
 
 import (
 	"bufio"
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -11,7 +12,10 @@ import (
 	"github.com/tenure/tenure/internal/workkey"
 )
 
-func adapt(middleware func(http.Handler) http.Handler) gin.HandlerFunc {
+// ginContextKey leads from a request to Gin's context, which a key function needs.
+type ginContextKey struct{}
+
+func (g *Guard) adapt(middleware func(http.Handler) http.Handler) gin.HandlerFunc {
 	handler := middleware(http.HandlerFunc(resume))
 	return func(c *gin.Context) {
 		x, r := &exchange{ResponseWriter: c.Writer, c: c}, c.Request
@@ -25,7 +29,13 @@ func adapt(middleware func(http.Handler) http.Handler) gin.HandlerFunc {
 				c.Abort()
 			}
 		}()
-		handler.ServeHTTP(x, r)
+		if g.byKey {
+			keyed := r.WithContext(context.WithValue(r.Context(), ginContextKey{}, c))
+			// If the key function parses an upload, the server must find its files to remove them.
+			defer func() { r.MultipartForm = keyed.MultipartForm }()
+			c.Request = keyed
+		}
+		handler.ServeHTTP(x, c.Request)
 	}
 }
 

@@ -4,8 +4,8 @@
 //	router.Use(leader.Only())
 //
 // It is package httpmw in Gin's shape, with the same promise and limits. Gin
-// applies middleware only to the routes that are added after it. The context that
-// ends with the term is c.Request.Context(), and not c itself, though c will do for
+// applies middleware only to the routes and groups that are made after it. The context
+// that ends with the term is c.Request.Context(), and not c itself, though c will do for
 // [leader.Token] and for the elector's Resign, Transfer, Stop and Do.
 package ginmw
 
@@ -19,21 +19,36 @@ import (
 
 	"github.com/tenure/tenure/httpmw"
 	"github.com/tenure/tenure/leader"
+	"github.com/tenure/tenure/shard"
 )
 
 // A Guard makes middleware for one election. It is safe for concurrent use.
-type Guard struct{ guard *httpmw.Guard }
+type Guard struct {
+	guard *httpmw.Guard
+	byKey bool
+}
 
 // An Option configures a [Guard]. Those of package httpmw fit too.
 type Option = httpmw.Option
 
 // New returns a Guard for the election of e, which the caller starts and stops.
-func New(e *leader.Elector, opts ...Option) *Guard { return &Guard{httpmw.New(e, opts...)} }
+func New(e *leader.Elector, opts ...Option) *Guard { return &Guard{guard: httpmw.New(e, opts...)} }
+
+// ByKey returns a Guard that sends each request to the owner of its key in group.
+// See [httpmw.ByKey].
+func ByKey(group *shard.Group, key func(*gin.Context) string, opts ...Option) *Guard {
+	if key == nil {
+		panic("ginmw: the key function is nil")
+	}
+	keyOf := func(r *http.Request) string { return key(r.Context().Value(ginContextKey{}).(*gin.Context)) }
+	return &Guard{guard: httpmw.ByKey(group, keyOf, opts...), byKey: true}
+}
 
 // WithExempt is [httpmw.WithExempt].
 func WithExempt(exempt func(*http.Request) bool) Option { return httpmw.WithExempt(exempt) }
 
-// WithUnavailable replaces the guard's 503 reply. Nil means the default.
+// WithUnavailable replaces the guard's 503 reply. Given c.Request, [httpmw.ReasonOf]
+// says why it was called. Nil means the default.
 func WithUnavailable(reply gin.HandlerFunc) Option {
 	if reply == nil {
 		return httpmw.WithUnavailable(nil)
@@ -62,13 +77,13 @@ func WithTransport(t http.RoundTripper) Option { return httpmw.WithTransport(t) 
 func WithLogger(l *slog.Logger) Option { return httpmw.WithLogger(l) }
 
 // Only goes on only on the leader; any other node answers 503. See [httpmw.Guard.Only].
-func (g *Guard) Only() gin.HandlerFunc { return adapt(g.guard.Only) }
+func (g *Guard) Only() gin.HandlerFunc { return g.adapt(g.guard.Only) }
 
 // Redirect goes on only on the leader; any other node answers 307. See [httpmw.Guard.Redirect].
-func (g *Guard) Redirect() gin.HandlerFunc { return adapt(g.guard.Redirect) }
+func (g *Guard) Redirect() gin.HandlerFunc { return g.adapt(g.guard.Redirect) }
 
 // Proxy goes on only on the leader; any other node forwards. See [httpmw.Guard.Proxy].
-func (g *Guard) Proxy() gin.HandlerFunc { return adapt(g.guard.Proxy) }
+func (g *Guard) Proxy() gin.HandlerFunc { return g.adapt(g.guard.Proxy) }
 
 // Status shows this node's view of the election. See [httpmw.Guard.Status].
 func (g *Guard) Status() gin.HandlerFunc { return gin.WrapH(g.guard.Status()) }

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -55,6 +56,118 @@ func tuned() *http.Transport {
 	return &http.Transport{MaxIdleConnsPerHost: 1024, DisableCompression: true, ExpectContinueTimeout: time.Minute}
 }
 
+func bareProxy(to *url.URL, transport *http.Transport) http.Handler {
+	return &httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.SetURL(to)
+			r.SetXForwarded()
+		},
+		Transport:  transport,
+		BufferPool: &bufferPool{sync.Pool{New: func() any { return new([32 << 10]byte) }}},
+	}
+}
+
+// BenchmarkProxyLatency sends one request at a time, with a link of 1 ms each way
+// between the follower and the leader. A bare ReverseProxy takes one round trip.
+func BenchmarkProxyLatency(b *testing.B) {
+	back, store := httptest.NewUnstartedServer(nil), memstore.New()
+	b.Cleanup(back.Close)
+	link := testenv.NewLink(b, back.Listener.Addr().String())
+	link.SetDelay(time.Millisecond)
+	first := elect(b, store, "a", leader.WithAddress(link.Addr))
+	back.Config.Handler = httpmw.New(first).Proxy(http.HandlerFunc(echo))
+	back.Start()
+	testenv.Leads(b, first)
+	guarded := serve(b, httpmw.New(elect(b, store, "b")).Proxy(http.HandlerFunc(echo)))
+	bare := serve(b, bareProxy(&url.URL{Scheme: "http", Host: link.Addr}, tuned()))
+	median := func(times []time.Duration) float64 {
+		slices.Sort(times)
+		return times[len(times)/2].Seconds() * 1000
+	}
+	for _, size := range []int{0, 100, 50_000} {
+		b.Run(fmt.Sprint("POST/up=", size), func(b *testing.B) {
+			body := make([]byte, size)
+			var ours, theirs []time.Duration
+			for b.Loop() {
+				theirs = append(theirs, load(b, 1, 1, http.MethodPost, func() string { return bare }, body, size))
+				ours = append(ours, load(b, 1, 1, http.MethodPost, func() string { return guarded }, body, size))
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(median(ours), "ms")
+			b.ReportMetric(median(theirs), "bare-ms")
+		})
+	}
+}
+
+// BenchmarkByKey sends requests for many keys to a node that owns none of them, so
+// that each is forwarded to one of two owners. It compares that with one election.
+func BenchmarkByKey(b *testing.B) {
+	for _, shards := range []int{16, 256} {
+		b.Run(fmt.Sprint("shards=", shards), func(b *testing.B) {
+			s := newShardedService(b, "httpmw", shards, echo)
+			s.add("a")
+			s.add("b")
+			keyed := s.add("front", leader.WithObserveOnly()).url
+			s.settle(2)
+
+			back, store := httptest.NewUnstartedServer(nil), memstore.New()
+			b.Cleanup(back.Close)
+			first := elect(b, store, "a", leader.WithAddress(back.Listener.Addr().String()))
+			back.Config.Handler = httpmw.New(first).Proxy(http.HandlerFunc(echo))
+			back.Start()
+			testenv.Leads(b, first)
+			single := serve(b, httpmw.New(elect(b, store, "b")).Proxy(http.HandlerFunc(echo)))
+
+			var key atomic.Int64
+			turn := func(base string) time.Duration {
+				url := func() string { return base + "/t/" + strconv.FormatInt(key.Add(1), 10) }
+				return load(b, 32, 640, http.MethodPost, url, make([]byte, 100), 100)
+			}
+			var ours, theirs time.Duration
+			for b.Loop() {
+				theirs += turn(single)
+				ours += turn(keyed)
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(float64(b.N*640)/ours.Seconds(), "req/s")
+			b.ReportMetric(100*theirs.Seconds()/ours.Seconds(), "%-of-one-election")
+		})
+	}
+}
+
+func serve(b *testing.B, h http.Handler) string {
+	s := httptest.NewServer(h)
+	b.Cleanup(s.Close)
+	return s.URL
+}
+
+var loadClient = &http.Client{Transport: tuned()}
+
+// load returns how long the clients take to send so many requests in all.
+func load(b *testing.B, clients, requests int, method string, url func() string, body []byte, wantBytes int) time.Duration {
+	var left atomic.Int64
+	var wg sync.WaitGroup
+	left.Store(int64(requests))
+	began := time.Now()
+	for range clients {
+		wg.Go(func() {
+			for left.Add(-1) >= 0 {
+				r, _ := http.NewRequest(method, url(), bytes.NewReader(body))
+				res, err := loadClient.Do(r)
+				if err != nil {
+					b.Error(err)
+					return
+				}
+				if n, _ := io.Copy(io.Discard, res.Body); res.Body.Close() != nil || int(n) != wantBytes {
+					b.Errorf("got %s with %d bytes", res.Status, n)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	return time.Since(began)
+}
+
 // BenchmarkProxy sends the same load through Proxy and through a bare, tuned
 // ReverseProxy, in turns, so that a noisy machine slows both alike.
 func BenchmarkProxy(b *testing.B) {
@@ -66,7 +179,6 @@ func BenchmarkProxy(b *testing.B) {
 		config.NextProtos = nil
 		benchmarkProxy(b, frameworks[0], config, httpmw.WithTLS(config))
 	})
-	b.Run("WithTransport", func(b *testing.B) { benchmarkProxy(b, frameworks[0], nil, httpmw.WithTransport(tuned())) })
 }
 
 // With a config, both proxies use TLS towards the application.
@@ -79,12 +191,6 @@ func benchmarkProxy(b *testing.B, f framework, config *tls.Config, opts ...httpm
 		w.Header().Set("Content-Length", r.URL.RawQuery)
 		_, _ = w.Write(payload[:n])
 	})
-	serve := func(h http.Handler) string {
-		s := httptest.NewServer(h)
-		b.Cleanup(s.Close)
-		return s.URL
-	}
-
 	listen := func() (*httptest.Server, *url.URL) {
 		s := httptest.NewUnstartedServer(nil)
 		b.Cleanup(s.Close)
@@ -101,59 +207,33 @@ func benchmarkProxy(b *testing.B, f framework, config *tls.Config, opts ...httpm
 	back.Config.Handler = f.build(first, proxy, app, nil)
 	back.Start()
 	testenv.Eventually(b, "a leader", first.IsLeader)
-	guarded := serve(f.build(elect(b, store, "b"), proxy, app, nil, opts...))
+	guarded := serve(b, f.build(elect(b, store, "b"), proxy, app, nil, opts...))
 
 	behind, plain := listen()
 	behind.Config.Handler = f.build(first, unguarded, app, nil)
 	behind.Start()
 	transport := tuned()
 	transport.TLSClientConfig = config
-	reverse := &httputil.ReverseProxy{
-		Rewrite:    func(r *httputil.ProxyRequest) { r.SetURL(plain); r.SetXForwarded() },
-		Transport:  transport,
-		BufferPool: &bufferPool{sync.Pool{New: func() any { return new([32 << 10]byte) }}},
-	}
-	bare := serve(f.build(first, unguarded, reverse.ServeHTTP, nil))
+	bare := serve(b, f.build(first, unguarded, bareProxy(plain, transport).ServeHTTP, nil))
 
-	client := &http.Client{Transport: tuned()}
 	for _, c := range []struct {
 		method   string
 		up, down int
 	}{
-		{"GET", 0, 100}, {"GET", 0, 20_000}, {"GET", 0, 1 << 20},
-		{"POST", 100, 100}, {"POST", 3000, 3000}, {"POST", 50_000, 100}, {"POST", 70_000, 100}, {"POST", 4 << 20, 100},
+		{"GET", 0, 100}, {"GET", 0, 1 << 20}, {"POST", 100, 100}, {"POST", 50_000, 100}, {"POST", 4 << 20, 100},
 	} {
-		load := func(base string, requests int) time.Duration {
-			var left atomic.Int64
-			var wg sync.WaitGroup
-			left.Store(int64(requests))
-			began := time.Now()
-			for range clients {
-				wg.Go(func() {
-					for left.Add(-1) >= 0 {
-						r, _ := http.NewRequest(c.method, base+"/?"+strconv.Itoa(c.down), bytes.NewReader(payload[:c.up]))
-						res, err := client.Do(r)
-						if err != nil {
-							b.Error(err)
-							return
-						}
-						if n, _ := io.Copy(io.Discard, res.Body); res.Body.Close() != nil || int(n) != c.down {
-							b.Errorf("got %s with %d bytes", res.Status, n)
-						}
-					}
-				})
-			}
-			wg.Wait()
-			return time.Since(began)
+		send := func(base string, requests int) time.Duration {
+			url := base + "/?" + strconv.Itoa(c.down)
+			return load(b, clients, requests, c.method, func() string { return url }, payload[:c.up], c.down)
 		}
 		b.Run(fmt.Sprintf("%s/up=%d/down=%d", c.method, c.up, c.down), func(b *testing.B) {
 			requests := max(2*clients, turn/(1+(c.up+c.down)>>16))
-			load(bare, requests)
-			load(guarded, requests)
+			send(bare, requests)
+			send(guarded, requests)
 			var theirs, ours time.Duration
 			for b.Loop() {
-				theirs += load(bare, requests)
-				ours += load(guarded, requests)
+				theirs += send(bare, requests)
+				ours += send(guarded, requests)
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(float64(b.N*requests)/ours.Seconds(), "req/s")

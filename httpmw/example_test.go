@@ -11,6 +11,7 @@ import (
 	"github.com/tenure/tenure/httpmw"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/memstore"
+	"github.com/tenure/tenure/shard"
 )
 
 // Two replicas serve one route, and whichever is asked, the leader answers.
@@ -73,4 +74,25 @@ func ExampleWithExempt() {
 	// Output:
 	// GET 200
 	// POST 503
+}
+
+func ExampleByKey() {
+	tenants, err := shard.New(memstore.New(), "tenants", 64)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := tenants.Start(); err != nil {
+		log.Fatal(err)
+	}
+	defer tenants.Stop(context.Background())
+	charge := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "charged ", r.PathValue("tenant")) })
+
+	mux := http.NewServeMux()
+	guard := httpmw.ByKey(tenants, func(r *http.Request) string { return r.PathValue("tenant") })
+	mux.Handle("POST /tenants/{tenant}/charge", guard.Proxy(charge))
+
+	w := httptest.NewRecorder()
+	mux.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/tenants/acme/charge", nil))
+	fmt.Println(w.Body)
+	// Output: charged acme
 }

@@ -4,7 +4,7 @@
 // On the leader a request runs as one unit of work: its context carries the
 // [leader.Token], a graceful handover waits for it, and a lost lease cancels it.
 // On any other node [Guard.Only] refuses it, [Guard.Redirect] points to the
-// leader and [Guard.Proxy] forwards it.
+// leader and [Guard.Proxy] forwards it. [ByKey] does the same for each shard of a group.
 //
 // A request runs at most once, provided that every node guards the same routes.
 // A 503 from the guard means that no handler ran. After a 502 or a broken
@@ -23,6 +23,7 @@ import (
 
 	"github.com/tenure/tenure/internal/basics"
 	"github.com/tenure/tenure/leader"
+	"github.com/tenure/tenure/shard"
 )
 
 // A Guard makes middleware. It is safe for concurrent use. Like [http.Handle],
@@ -30,6 +31,7 @@ import (
 type Guard struct {
 	electorFor func(*http.Request) *leader.Elector // returns nil for a request without a key
 	electors   []*leader.Elector
+	group      *shard.Group // nil unless it routes by key
 
 	exempt      []func(*http.Request) bool
 	unavailable http.Handler
@@ -53,12 +55,40 @@ type Guard struct {
 func New(e *leader.Elector, opts ...Option) *Guard {
 	g := newGuard(opts)
 	if e == nil {
-		g.logger.Error("httpmw: the elector is nil, so no request is served: pass one from leader.New")
+		g.logger.Error("httpmw: the elector or group is nil, so no request is served: pass one from leader.New or shard.New")
 		e, _ = leader.New(struct{ leader.Store }{}, "none") // It is valid, and never started.
 		g.maxWait = 0
 	}
 	g.electors = []*leader.Elector{e}
 	g.electorFor = func(*http.Request) *leader.Elector { return e }
+	return g
+}
+
+// ByKey returns a Guard that sends each request to the owner of its key in group,
+// which the caller starts and stops. For that request the owner is the leader, and
+// the token is its shard's. A request with an empty key gets 400.
+//
+// Every node calls key on the requests that reach it, forwarded ones included, and
+// must find the same. The limit of [WithMaxWaiting] is for all shards together. A
+// nil group is treated as [New] treats a nil elector, and a nil key panics.
+func ByKey(group *shard.Group, key func(*http.Request) string, opts ...Option) *Guard {
+	if key == nil {
+		panic("httpmw: the key function is nil")
+	}
+	if group == nil {
+		return New(nil, opts...)
+	}
+	g := newGuard(opts)
+	g.group = group
+	for i := range group.Len() {
+		g.electors = append(g.electors, group.Shard(i))
+	}
+	g.electorFor = func(r *http.Request) *leader.Elector {
+		if k := key(r); k != "" {
+			return group.For(k)
+		}
+		return nil
+	}
 	return g
 }
 

@@ -4,43 +4,66 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 
 	"github.com/tenure/tenure/leader"
 )
 
-// Status returns a handler that shows this node's view of the election as JSON.
-// That names the leader's address and the store's last error, so keep it private.
+type leaderJSON struct {
+	ID      string `json:"id"`
+	Address string `json:"address,omitempty"`
+	Token   int64  `json:"token"`
+}
+
+type electionJSON struct {
+	Election string        `json:"election"`
+	ID       string        `json:"id"`
+	Role     leader.Role   `json:"role"`
+	Leader   leaderJSON    `json:"leader,omitzero"`
+	Reason   leader.Reason `json:"reason,omitempty"`
+	Error    string        `json:"error,omitempty"`
+}
+
+type groupJSON struct {
+	Group   string         `json:"group"`
+	ID      string         `json:"id"`
+	Owned   []int          `json:"owned"`
+	Spread  map[string]int `json:"spread"`
+	Unowned int            `json:"unowned"`
+	Error   string         `json:"error,omitempty"`
+}
+
+// Status returns a handler that shows this node's view of the election, or of the
+// group, as JSON. That names addresses and the store's last error, so keep it private.
 func (g *Guard) Status() http.Handler {
-	type info struct {
-		ID      string `json:"id"`
-		Address string `json:"address,omitempty"`
-		Token   int64  `json:"token"`
-	}
-	type status struct {
-		Election string        `json:"election"`
-		ID       string        `json:"id"`
-		Role     leader.Role   `json:"role"`
-		Leader   info          `json:"leader,omitzero"`
-		Reason   leader.Reason `json:"reason,omitempty"`
-		Error    string        `json:"error,omitempty"`
-	}
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		s := g.electors[0].Status()
-		out := status{Election: g.electors[0].Name(), ID: g.electors[0].ID(), Role: s.Role, Leader: info(s.Leader), Reason: s.Reason}
-		if s.Err != nil {
-			out.Error = s.Err.Error()
+		var body []byte // Marshal cannot fail on strings and numbers.
+		if g.group != nil {
+			s := g.group.Status()
+			body, _ = json.Marshal(groupJSON{g.group.Name(), g.group.ID(), append([]int{}, s.Owned...), s.Spread, s.Unowned, errorText(s.Err)})
+		} else {
+			e := g.electors[0]
+			s := e.Status()
+			body, _ = json.Marshal(electionJSON{e.Name(), e.ID(), s.Role, leaderJSON(s.Leader), s.Reason, errorText(s.Err)})
 		}
-		body, _ := json.Marshal(out) // strings and numbers cannot fail
 		writeJSON(w, http.StatusOK, string(body))
 	})
 }
 
-// LeaderProbe returns a handler that answers 200 on the leader and 503 on any
-// other node, for a load balancer that should use the leader alone. As a
-// readiness check it would stall a rolling update: use [Guard.Health] for that.
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+// LeaderProbe returns a handler that answers 200 on the leader, or on a node that
+// owns a shard, and 503 on any other. It is for a load balancer that should use the
+// leader alone. As a readiness check it would stall a rolling update: use
+// [Guard.Health] for that.
 func (g *Guard) LeaderProbe() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if g.electors[0].IsLeader() {
+		if slices.ContainsFunc(g.electors, (*leader.Elector).IsLeader) {
 			writeJSON(w, http.StatusOK, `{"leader":true}`)
 		} else {
 			writeJSON(w, http.StatusServiceUnavailable, `{"leader":false}`)
