@@ -59,7 +59,7 @@ func decodeRecord(e Entry) (record, error) {
 	}}
 	switch {
 	case e.Foreign != nil && e.Foreign.ID != "":
-		rec.State, rec.ID, rec.TTL = leader.Foreign, e.Foreign.ID, min(max(rec.TTL, e.Foreign.TTL), maxTTL)
+		rec.State, rec.ID = leader.Foreign, e.Foreign.ID
 	case e.Foreign != nil || len(e.Data) == 0 || stored.Epoch != e.Epoch:
 		rec.State, rec.untrusted = leader.Lost, true
 	default:

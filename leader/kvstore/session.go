@@ -177,6 +177,9 @@ func (m *session) repair(rec record, r leader.Request) (leader.Record, bool) {
 	switch {
 	case rec.entry.Unused:
 		return leader.Record{State: leader.Free}, true
+	case rec.entry.Rev == "":
+		placeholder.TTL = max(placeholder.TTL, m.foreignLease())
+		return placeholder, true
 	case rec.State == leader.Lost:
 		return placeholder, rec.untrusted || placeholder != rec.Record
 	case rec.State == leader.Foreign:
@@ -187,6 +190,17 @@ func (m *session) repair(rec record, r leader.Request) (leader.Record, bool) {
 	}
 	// A record's token never falls, so this one was rolled back unknown to the register.
 	return placeholder, rec.Token < r.Token
+}
+
+// foreignLease returns the TTL of the foreign holder in the last reply, if it had
+// one. Such a holder leads on when its record is deleted.
+func (m *session) foreignLease() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.replied.State != leader.Foreign {
+		return 0
+	}
+	return min(m.replied.entry.Foreign.TTL, maxTTL).Truncate(time.Millisecond)
 }
 
 // watchedFor returns how long this session has seen a foreign record keep its version.

@@ -20,6 +20,7 @@ var cases = []struct {
 	{"VersionsNeverRepeat", versionsNeverRepeat},
 	{"LostRecordIsNotFree", lostRecordIsNotFree},
 	{"PlaceholderIsRaised", placeholderIsRaised},
+	{"RecordWithAnOldTokenIsLost", recordWithAnOldTokenIsLost},
 	{"ReleaseEndsOneExactTerm", releaseEndsOneExactTerm},
 	{"ReleaseFollowsTheLine", releaseFollowsTheLine},
 	{"ReleaseHonoursTheHeir", releaseHonoursTheHeir},
@@ -28,6 +29,13 @@ var cases = []struct {
 	{"TextStaysText", textStaysText},
 	{"RequestsEndWithTheirContext", requestsEndWithTheirContext},
 	{"ElectorsHandOver", electorsHandOver},
+	{"AgeCountsFromTheLastChange", ageCountsFromTheLastChange},
+	{"ValueNeedsTheCurrentVersion", valueNeedsTheCurrentVersion},
+	{"OneOfManyValueSwapsWins", oneOfManyValueSwapsWins},
+	{"ValuesStayText", valuesStayText},
+	{"ValueRequestsEndWithTheirContext", valueRequestsEndWithTheirContext},
+	{"InspectOnlyReads", inspectOnlyReads},
+	{"ElectionsAreListed", electionsAreListed},
 }
 
 func (e *election) wantUnchanged(after string, got, want leader.Snapshot) {
@@ -120,6 +128,22 @@ func placeholderIsRaised(e *election) {
 	e.wantUnchanged("a caller that knows less", a.read(), high)
 	e.wantUnchanged("a swap on the placeholder as it was", a.swap(low.Version, firstToken+1), high)
 	b.wantHolds(b.swap(high.Version, firstToken), firstToken)
+}
+
+func recordWithAnOldTokenIsLost(e *election) {
+	a, b := e.join("a"), e.join("b")
+	b.request.Standing = false
+	wantLost := func(old leader.Snapshot) {
+		b.request.Token = old.Token
+		e.wantUnchanged("a caller that has seen the same token", b.read(), old)
+		b.request.Token += 5
+		if s := b.swap(old.Version, old.Token+6); s.State != leader.Lost || s.Token != b.request.Token {
+			e.Fatalf("a caller that has seen a later term left %+v after %+v, want a placeholder with its token", s.Record, old.Record)
+		}
+	}
+	wantLost(a.take(firstToken))
+	a.take(firstToken + 10)
+	wantLost(a.release(firstToken+10, ""))
 }
 
 func releaseEndsOneExactTerm(e *election) {

@@ -25,7 +25,8 @@ type Backend struct {
 }
 
 // Run runs the suite. It calls backend for each case. Each case uses names of its
-// own, so the cases may share servers.
+// own, so the cases may share servers. The cases for [leader.ValueStore],
+// [leader.Inspector] and a record's age run if the store has them.
 func Run(t *testing.T, backend func(t *testing.T) Backend) {
 	for _, c := range cases {
 		t.Run(c.name, func(t *testing.T) {
@@ -61,6 +62,13 @@ func (e *election) eventually(what string, cond func() bool) {
 			e.Fatalf("gave up waiting for %s", what)
 		}
 	}
+}
+
+// patient returns a context for one request.
+func (e *election) patient() context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	e.Cleanup(cancel)
+	return ctx
 }
 
 func (e *election) open() leader.Store {
@@ -121,10 +129,8 @@ func (m *member) hasHeard(rec leader.Record) bool {
 }
 
 func (m *member) try(call func(context.Context, leader.Request) (leader.Snapshot, error)) (leader.Snapshot, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
 	m.request.Seq++
-	return call(ctx, m.request)
+	return call(m.e.patient(), m.request)
 }
 
 func (m *member) send(call func(context.Context, leader.Request) (leader.Snapshot, error)) leader.Snapshot {
@@ -175,9 +181,7 @@ func (m *member) wantHolds(s leader.Snapshot, token int64) {
 
 func (m *member) line() []leader.Candidate {
 	m.e.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	line, err := m.session.Line(ctx)
+	line, err := m.session.Line(m.e.patient())
 	m.e.must(err)
 	return line
 }

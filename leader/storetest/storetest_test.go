@@ -1,6 +1,7 @@
 package storetest_test
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"strings"
@@ -29,6 +30,10 @@ var faults = map[string]string{
 	"nobody leaves the line":     "DepartedCandidatesLeaveTheLine",
 	"tokens are rounded":         "SwapNeedsTheCurrentVersion",
 	"names are cut at the slash": "TextStaysText",
+	"rollbacks go unnoticed":     "RecordWithAnOldTokenIsLost",
+	"the age is too high":        "AgeCountsFromTheLastChange",
+	"values ignore the version":  "ValueNeedsTheCurrentVersion",
+	"values are trimmed":         "ValuesStayText",
 }
 
 const faultVariable = "STORETEST_FAULT"
@@ -72,6 +77,17 @@ func (b brokenStore) Join(name string, c leader.Candidate, l leader.Listener) (l
 	return brokenSession{s, b.fault}, err
 }
 
+func (b brokenStore) SwapValue(ctx context.Context, key, version string, data []byte, keep time.Duration) (leader.Value, error) {
+	switch b.fault {
+	case "values ignore the version":
+		old, _ := b.Value(ctx, key)
+		version = old.Version
+	case "values are trimmed":
+		data = bytes.TrimSpace(data)
+	}
+	return b.Store.SwapValue(ctx, key, version, data, keep)
+}
+
 type brokenSession struct {
 	leader.Session
 	fault string
@@ -88,6 +104,9 @@ func (b brokenSession) Read(ctx context.Context, r leader.Request) (leader.Snaps
 	if b.fault == "a lost record is free" && s.State == leader.Lost {
 		s.State = leader.Free
 	}
+	if b.fault == "the age is too high" {
+		s.Age += time.Minute
+	}
 	if b.fault == "versions count from one" && s.State != leader.Held {
 		s.Version = "first"
 	}
@@ -99,8 +118,11 @@ func (b brokenSession) Swap(ctx context.Context, r leader.Request, version strin
 		s, _ := b.Session.Read(ctx, r)
 		version = s.Version
 	}
-	if b.fault == "tokens are rounded" {
+	switch b.fault {
+	case "tokens are rounded":
 		token -= token % 100
+	case "rollbacks go unnoticed":
+		r.Token = 0
 	}
 	return b.Session.Swap(ctx, r, version, token)
 }
