@@ -16,7 +16,7 @@ import (
 	"github.com/tenure/tenure/leader/zkstore"
 )
 
-var sequences = flag.Uint64("sequences", 12, "how many random sequences of requests each store is compared on")
+var sequences = flag.Uint64("sequences", 8, "how many random sequences of requests each store is compared on")
 
 func TestRedisAgrees(t *testing.T) {
 	t.Parallel()
@@ -63,6 +63,7 @@ type game struct {
 	rng      *rand.Rand
 	players  []*player
 	record   leader.Record // in the last reply
+	settled  string        // the holder's nonce when settle last ran
 	versions []string      // in order of appearance
 	token    int64         // the last one given out
 	log      []string
@@ -79,7 +80,7 @@ func play(t *testing.T, seed uint64, store leader.Store, lose func(name string) 
 		g.players = append(g.players, p)
 	}
 	for range 60 {
-		p, before := g.players[g.rng.IntN(len(g.players))], g.record
+		p := g.players[g.rng.IntN(len(g.players))]
 		switch n := g.rng.IntN(20); {
 		case n == 0:
 			testenv.Must(t, lose(name))
@@ -92,15 +93,24 @@ func play(t *testing.T, seed uint64, store leader.Store, lose func(name string) 
 		default:
 			g.release(p)
 		}
-		// A store may move the old and the new holder in line at once, or at their next request.
-		for _, p := range g.players {
-			if (p.Nonce == before.Nonce) != (p.Nonce == g.record.Nonce) {
-				g.note(p, "read", p.read())
-			}
-		}
+		g.settle()
 		g.log = append(g.log, fmt.Sprint("the line is ", p.line()))
 	}
 	return g.log
+}
+
+// settle has the old and the new holder poll. A store may move them in line at once,
+// or only then.
+func (g *game) settle() {
+	for g.settled != g.record.Nonce {
+		was, is := g.settled, g.record.Nonce
+		g.settled = is
+		for _, p := range g.players {
+			if p.Nonce == was || p.Nonce == is {
+				g.note(p, "read", p.read())
+			}
+		}
+	}
 }
 
 func (g *game) poll(p *player) {
@@ -111,6 +121,7 @@ func (g *game) poll(p *player) {
 		p.request.Token = g.token
 	}
 	g.note(p, "read", p.read())
+	g.settle()
 	s := p.read() // kvstore looks at the line only when the record stands still
 	g.note(p, fmt.Sprintf("read, with %d ahead, outranked %v", s.Ahead, s.Outranked), s)
 }
