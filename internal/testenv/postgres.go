@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -80,6 +81,19 @@ func (p *Postgres) Crash() {
 	_ = p.Wait() // any exit will do
 }
 
+// CrashBackend kills the process that serves one connection. The server then ends the
+// others and recovers as from a crash, which CrashBackend waits for.
+func (p *Postgres) CrashBackend() {
+	p.tb.Helper()
+	recoveries := func() int { return strings.Count(p.Output(), "ready to accept connections") }
+	before := recoveries()
+	conn, err := pgx.Connect(context.Background(), p.URL())
+	Must(p.tb, err)
+	defer conn.Close(context.Background())
+	Must(p.tb, syscall.Kill(int(conn.PgConn().PID()), syscall.SIGKILL))
+	Eventually(p.tb, "PostgreSQL to recover", func() bool { return recoveries() > before })
+}
+
 // Restart crashes the server if it runs, and starts it on the same data.
 func (p *Postgres) Restart() {
 	p.tb.Helper()
@@ -92,7 +106,10 @@ func (p *Postgres) Restart() {
 	}
 	p.Process = Start(p.tb, p.command("postgres", args...))
 	p.tb.Cleanup(p.Crash) // kill -9 would leave the backends and the shared memory behind
-	Eventually(p.tb, "PostgreSQL at "+p.Addr, func() bool { return TrySQL(p.URL(), "SELECT") == nil })
+	Eventually(p.tb, "PostgreSQL at "+p.Addr, func() bool {
+		time.Sleep(20 * time.Millisecond) // each attempt costs the server a process
+		return TrySQL(p.URL(), "SELECT") == nil
+	})
 }
 
 // Promote makes a standby a primary, and waits for that.

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/pgstore"
@@ -18,6 +20,8 @@ import (
 const ttl = 2 * time.Second
 
 var quiet = leader.WithLogger(slog.New(slog.NewTextHandler(io.Discard, nil)))
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // A database is an empty one for a single test.
 type database struct {
@@ -69,6 +73,22 @@ func (d database) number(query string) (n int) {
 	defer pool.Close()
 	testenv.Must(d, pool.QueryRow(context.Background(), query).Scan(&n))
 	return n
+}
+
+// connections counts the stores' connections to the database.
+func (d database) connections(where string) int {
+	d.Helper()
+	return d.number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tenure' AND " + where)
+}
+
+// steady fails the test if e loses its term within the given time.
+func (d database) steady(e *leader.Elector, during time.Duration) {
+	d.Helper()
+	token := testenv.Leads(d, e)
+	time.Sleep(during)
+	if info, _ := e.Leader(); !e.IsLeader() || info.Token != token {
+		d.Fatalf("the term did not last: %+v", e.Status())
+	}
 }
 
 func TestContract(t *testing.T) {

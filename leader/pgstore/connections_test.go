@@ -1,0 +1,163 @@
+package pgstore_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tenure/tenure/internal/testenv"
+	"github.com/tenure/tenure/leader"
+	"github.com/tenure/tenure/leader/pgstore"
+)
+
+func TestConnections(t *testing.T) {
+	eachWithDatabase(t, map[string]func(database){
+		"three serve many elections beside a full pool": fewConnections,
+		"a round trip of a tenth of the TTL":            slowLink,
+		"the old ones go silent":                        silentConnections,
+		"the server ends them":                          endedConnections,
+		"failures to connect are spaced out":            connectingPauses,
+		"PgBouncer is polled, and gets no LISTEN":       throughPgBouncer,
+	})
+}
+
+// onPool returns a store on a pool whose configuration has been changed.
+func (d database) onPool(change func(*pgxpool.Config)) (*pgstore.Store, *pgxpool.Pool) {
+	config, err := pgxpool.ParseConfig(d.url)
+	testenv.Must(d, err)
+	change(config)
+	pool, err := pgxpool.NewWithConfig(context.Background(), config)
+	testenv.Must(d, err)
+	d.Cleanup(pool.Close)
+	store, err := pgstore.New(pool)
+	testenv.Must(d, err)
+	testenv.CloseLater(d, store)
+	return store, pool
+}
+
+// leadMany starts n elections, and returns a function that counts the terms they have begun.
+func (d database) leadMany(store leader.Store, n int, ttl time.Duration) (terms func() int) {
+	electors := make([]*leader.Elector, n)
+	for i := range electors {
+		electors[i] = testenv.StartElector(d, store, fmt.Sprint("shard-", i), leader.WithTTL(ttl), quiet)
+	}
+	for _, e := range electors {
+		testenv.Leads(d, e)
+	}
+	d.Cleanup(func() { _ = store.Close() }) // so that they do not hand over one by one
+	return func() (sum int) {
+		for _, e := range electors {
+			sum += int(e.Stats().TermsBegun)
+			if !e.IsLeader() {
+				sum++
+			}
+		}
+		return sum
+	}
+}
+
+func fewConnections(d database) {
+	d.sql("CREATE SCHEMA app")
+	store, pool := d.onPool(func(c *pgxpool.Config) {
+		c.MaxConns = 1
+		c.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+			_, err := conn.Exec(ctx, "SET search_path = app")
+			return err
+		}
+	})
+	busy, err := pool.Acquire(d.Context())
+	testenv.Must(d, err)
+	defer busy.Release()
+	d.leadMany(store, 100, ttl)
+	testenv.Eventually(d, "three connections", func() bool { return d.connections("true") == 3 })
+	if n := d.number("SELECT count(*) FROM app.tenure_entries WHERE kind = 'record'"); n != 100 {
+		d.Errorf("the schema that AfterConnect chose has %d records", n)
+	}
+	testenv.Must(d, store.Close())
+	testenv.Eventually(d, "no connections", func() bool { return d.connections("true") == 0 })
+}
+
+func slowLink(d database) {
+	const ttl = 3 * time.Second
+	// A password makes the handshake longer than a request may take.
+	d.sql("CREATE ROLE far LOGIN SUPERUSER PASSWORD 'far'")
+	d.url += "&user=far&password=far&sslmode=prefer"
+	link := testenv.NewLink(d, d.server.Addr)
+	link.SetDelay(ttl / 20)
+	terms := d.leadMany(d.via(link.Addr).open(), 20, ttl)
+	before := terms()
+	time.Sleep(2 * ttl)
+	if lost := terms() - before; lost != 0 {
+		d.Errorf("%d terms were lost", lost)
+	}
+}
+
+func silentConnections(d database) {
+	old := testenv.NewLink(d, d.server.Addr)
+	var route atomic.Pointer[string]
+	route.Store(&old.Addr)
+	store, _ := d.onPool(func(c *pgxpool.Config) {
+		c.ConnConfig.ConnectTimeout = time.Hour
+		c.ConnConfig.DialFunc = func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, *route.Load())
+		}
+	})
+	e := testenv.StartElector(d, store, "jobs", leader.WithTTL(ttl))
+	testenv.Leads(d, e)
+	testenv.Eventually(d, "the store to listen", func() bool { return d.connections("query LIKE 'LISTEN%'") == 1 })
+	route.Store(&d.server.Addr)
+	old.Blackhole()
+	began, inspector := time.Now(), d.open()
+	testenv.Eventually(d, "a write on a new connection", func() bool {
+		time.Sleep(ttl / 100)
+		found, err := inspector.Inspect(d.Context(), "jobs")
+		return err == nil && found.State == leader.Held && found.Age < time.Since(began)-ttl/4 && e.IsLeader()
+	})
+	if took := time.Since(began); took > 2*ttl {
+		d.Errorf("it took %v", took)
+	}
+	testenv.Eventually(d, "the store to listen again", func() bool { return d.connections("query LIKE 'LISTEN%'") == 2 })
+}
+
+func endedConnections(d database) {
+	e := d.elect(leader.WithTTL(2 * ttl))
+	testenv.Leads(d, e)
+	d.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tenure'")
+	d.steady(e, 2*ttl)
+}
+
+func connectingPauses(d database) {
+	var attempts atomic.Int64
+	store, _ := d.via(testenv.FreeAddr(d)).onPool(func(c *pgxpool.Config) {
+		c.BeforeConnect = func(context.Context, *pgx.ConnConfig) error { attempts.Add(1); return nil }
+	})
+	began := time.Now()
+	for range 5 {
+		if _, err := store.Value(d.Context(), "key"); err == nil {
+			d.Fatal("read from no server")
+		}
+	}
+	if took := time.Since(began); attempts.Load() != 5 || took < 400*time.Millisecond {
+		d.Errorf("%d attempts in %v", attempts.Load(), took)
+	}
+}
+
+func throughPgBouncer(d database) {
+	pooled := d.via(testenv.StartPgBouncer(d, d.server.Addr))
+	first := pooled.elect()
+	testenv.Leads(d, first)
+	second := pooled.elect()
+	testenv.Follows(d, second, first)
+	testenv.Must(d, first.Stop(d.Context()))
+	testenv.Leads(d, second)
+	// PgBouncer takes its connections to the server in turn.
+	for range 10 {
+		pooled.sql("DO $$ BEGIN ASSERT NOT EXISTS (SELECT FROM pg_listening_channels()); END $$")
+	}
+}

@@ -1,0 +1,214 @@
+package pgstore_test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/tenure/tenure/internal/testenv"
+	"github.com/tenure/tenure/leader"
+	"github.com/tenure/tenure/leader/pgstore"
+)
+
+const countTables = "SELECT count(*) FROM pg_tables WHERE tablename LIKE 'tenure%'"
+
+func TestTables(t *testing.T) {
+	eachWithDatabase(t, map[string]func(database){
+		"many nodes make them at once":         manyMakeTables,
+		"a leader outlives their loss":         leaderOutlivesTables,
+		"a role without DDL is told of Schema": roleWithoutDDL,
+		"looking creates none":                 lookingCreatesNothing,
+		"abandoned elections go away":          abandonedGoAway,
+		"the age is the server's":              ageIsTheServers,
+		"10,000 elections are listed":          manyAreListed,
+		"prefixes and schemas are kept apart":  keptApart,
+		"text stays text":                      textStaysText,
+		"overlapping batches never deadlock":   overlappingBatches,
+	})
+}
+
+func manyMakeTables(d database) {
+	var nodes sync.WaitGroup
+	for i := range 16 {
+		store := d.open()
+		nodes.Go(func() {
+			if _, err := store.SwapValue(d.Context(), fmt.Sprint(i), "", nil, 0); err != nil {
+				d.Error(err)
+			}
+		})
+	}
+	nodes.Wait()
+}
+
+func leaderOutlivesTables(d database) {
+	e := d.elect(leader.WithTTL(2*ttl), leader.WithRenewInterval(ttl/10))
+	token := testenv.Leads(d, e)
+	for _, loss := range []string{
+		"DROP TABLE tenure_entries, tenure_epoch", "DROP TABLE tenure_entries", "DROP TABLE tenure_epoch",
+		"TRUNCATE tenure_entries", "TRUNCATE tenure_epoch",
+	} {
+		d.sql(loss)
+		testenv.Eventually(d, "the term to be restored after "+loss, func() bool {
+			found, err := e.Store().(leader.Inspector).Inspect(d.Context(), "jobs")
+			return err == nil && found.State == leader.Held && found.Token == token
+		})
+	}
+}
+
+func roleWithoutDDL(d database) {
+	d.sql("CREATE ROLE app LOGIN PASSWORD 'hunter2'; REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+	app := d
+	app.url = strings.Replace(d.url, "postgres@", "app:hunter2@", 1)
+	e := app.elect()
+	d.failsWith(e, "permission denied for schema public", "pgstore.Schema")
+	d.sql(pgstore.Schema)
+	d.failsWith(e, "permission denied for table", "SELECT, INSERT, UPDATE and DELETE")
+	d.sql("GRANT SELECT, INSERT, UPDATE, DELETE ON tenure_entries, tenure_epoch TO app")
+	testenv.Leads(d, e)
+}
+
+func lookingCreatesNothing(d database) {
+	store := d.open()
+	all, err := store.Elections(d.Context())
+	testenv.Must(d, err)
+	one, err := store.Inspect(d.Context(), "jobs")
+	testenv.Must(d, err)
+	value, err := store.Value(d.Context(), "key")
+	testenv.Must(d, err)
+	if tables := d.number(countTables); len(all) != 0 || one.State != "" || value.Version != "" || tables != 0 {
+		d.Errorf("found %v, %v and %v, and left %d tables", all, one, value, tables)
+	}
+}
+
+// Any open transaction on a server holds back the reuse of space, so this has its own.
+func TestWritesDoNotBloatTheTable(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartPostgres(t, "autovacuum=off")
+	d := database{t, server, server.URL()}
+	store := d.open()
+	var v leader.Value
+	for range 500 {
+		var err error
+		v, err = store.SwapValue(d.Context(), "key", v.Version, []byte(strings.Repeat("x", 300)), 0)
+		testenv.Must(d, err)
+	}
+	if pages := d.number("SELECT pg_relation_size('tenure_entries') / 8192"); pages != 1 {
+		d.Errorf("one entry takes %d pages", pages)
+	}
+}
+
+func abandonedGoAway(d database) {
+	store, crashed := d.open(), d.open()
+	first := testenv.StartElector(d, crashed, "jobs", leader.WithTTL(ttl), quiet)
+	testenv.Follows(d, testenv.StartElector(d, crashed, "jobs", leader.WithTTL(ttl), leader.WithObserveOnly(), quiet), first)
+	testenv.Must(d, crashed.Close())
+	_, err := store.SwapValue(d.Context(), "kept", "", nil, 0)
+	testenv.Must(d, err)
+	d.sql("UPDATE tenure_entries SET written_at = written_at - interval '1 year'")
+	testenv.Must(d, store.Sweep(d.Context()))
+	if all, kept := d.number("SELECT count(*) FROM tenure_entries"), d.number("SELECT count(*) FROM tenure_entries WHERE name = 'kept'"); all != 1 || kept != 1 {
+		d.Errorf("%d entries are left, of which %d were to be kept", all, kept)
+	}
+}
+
+// leaveRecord leaves the free record of the election "jobs" in the table.
+func (d database) leaveRecord() {
+	e := d.elect(leader.WithTTL(ttl / 2))
+	testenv.Leads(d, e)
+	testenv.Must(d, e.Stop(d.Context()))
+}
+
+func ageIsTheServers(d database) {
+	d.leaveRecord()
+	d.sql("UPDATE tenure_entries SET written_at = now() - interval '1 hour'")
+	found, err := d.open().Inspect(d.Context(), "jobs")
+	testenv.Must(d, err)
+	if found.Age < time.Hour || found.Age > time.Hour+testenv.Patience {
+		d.Errorf("the age is %v", found.Age)
+	}
+}
+
+func manyAreListed(d database) {
+	d.leaveRecord()
+	d.sql(`INSERT INTO tenure_entries SELECT prefix, kind, name || n, seat, data, rev, previous_rev, written_at
+		FROM tenure_entries, generate_series(2, 10000) AS n WHERE kind = 'record'`)
+	began := time.Now()
+	all, err := d.open().Elections(d.Context())
+	testenv.Must(d, err)
+	d.Logf("listed in %v", time.Since(began))
+	if len(all) != 10000 || all[0].State != leader.Free {
+		d.Errorf("listed %d elections", len(all))
+	}
+}
+
+func keptApart(d database) {
+	d.sql("CREATE SCHEMA staging")
+	staging := d
+	staging.url += "&search_path=staging"
+	electors := []*leader.Elector{
+		d.elect(), staging.elect(),
+		testenv.StartElector(d, d.open(pgstore.WithPrefix("test:")), "jobs", leader.WithTTL(ttl)),
+	}
+	for _, e := range electors {
+		testenv.Leads(d, e)
+	}
+	token := testenv.Leads(d, electors[0])
+	testenv.Must(d, electors[1].Stop(d.Context()))
+	testenv.Must(d, electors[2].Stop(d.Context()))
+	d.steady(electors[0], ttl/4)
+	if now := testenv.Leads(d, electors[0]); now != token {
+		d.Errorf("the others' releases moved the token from %d to %d", token, now)
+	}
+}
+
+func textStaysText(d database) {
+	const odd = `'); DROP TABLE x; -- \' \\ $$ "%s" é😀`
+	name := odd + strings.Repeat("n", 256-len(odd))
+	first := testenv.StartElector(d, d.open(pgstore.WithPrefix(odd)), name, leader.WithTTL(ttl), leader.WithID(odd))
+	testenv.Leads(d, first)
+	store := d.open(pgstore.WithPrefix(odd))
+	second := testenv.StartElector(d, store, name, leader.WithTTL(time.Hour), leader.WithID(strings.Repeat("<", 256)))
+	testenv.Follows(d, second, first)
+	testenv.Eventually(d, "both stores to listen", func() bool { return d.connections("query LIKE 'LISTEN%'") == 2 })
+	testenv.Must(d, first.Stop(d.Context()))
+	testenv.Leads(d, second) // it polls too rarely to do so without a notification
+
+	_, err := store.SwapValue(d.Context(), odd, "", []byte(odd+"\x00"), 0)
+	testenv.Must(d, err)
+	if v, err := store.Value(d.Context(), odd); err != nil || string(v.Data) != odd+"\x00" {
+		d.Errorf("read %q, %v", v.Data, err)
+	}
+}
+
+// Three nodes add to the same 50 counters, each from two goroutines.
+func overlappingBatches(d database) {
+	const counters, writers = 50, 6
+	stores := []*pgstore.Store{d.open(), d.open(), d.open()}
+	var running sync.WaitGroup
+	for i := range counters * writers {
+		running.Go(func() {
+			store, key := stores[i%3], fmt.Sprint(i/writers)
+			for range writers { // each conflict is another writer's success
+				v, err := store.Value(d.Context(), key)
+				if err == nil {
+					_, err = store.SwapValue(d.Context(), key, v.Version, append(v.Data, '+'), 0)
+				}
+				if !errors.Is(err, leader.ErrConflict) {
+					if err != nil {
+						d.Error(err)
+					}
+					return
+				}
+			}
+		})
+	}
+	running.Wait()
+	for i := range counters {
+		if v, err := stores[0].Value(d.Context(), fmt.Sprint(i)); err != nil || len(v.Data) != writers {
+			d.Errorf("counter %d is %q, %v", i, v.Data, err)
+		}
+	}
+}
