@@ -1,8 +1,9 @@
 // Fencing shows what only the token can do. A leader stalls just before a write,
-// another takes over, and the first wakes up and writes. The receiver refuses it.
+// another takes over, and the first wakes up and writes. The fence refuses it.
 //
 //	go run ./examples/fencing
 //	go run ./examples/fencing redis://127.0.0.1:6379
+//	go run ./examples/fencing postgres://postgres@127.0.0.1/postgres
 package main
 
 import (
@@ -16,62 +17,56 @@ import (
 	"strings"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
-	"github.com/tenure/tenure/examples/internal/demo"
-	"github.com/tenure/tenure/examples/internal/redisurl"
 	"github.com/tenure/tenure/leader"
 )
 
-const (
-	ttl = 2 * time.Second
-	key = "fencing-example:ledger"
-)
+const ttl = 2 * time.Second
 
-// The receiver compares and writes in one step. In SQL that is
-//
-//	UPDATE ledger SET value = $2, token = $1 WHERE id = $3 AND token <= $1
-var fencedWrite = redis.NewScript(`
-if tonumber(ARGV[1]) < tonumber(redis.call('HGET', KEYS[1], 'token') or '0') then
-	return 0
-end
-redis.call('HSET', KEYS[1], 'token', ARGV[1], 'value', ARGV[2])
-return 1`)
+// A ledger is the data that only the leader may change. Here the election is on the
+// same server, but it could be on any store.
+type ledger interface {
+	openStore() (leader.Store, error)
+	append(ctx context.Context, entry string) error
+	last(ctx context.Context) (string, error)
+	close()
+}
 
 func main() {
 	log.SetFlags(0)
 	slog.SetLogLoggerLevel(slog.LevelError)
 	if len(os.Args) > 2 {
-		log.Fatal("usage: fencing [Redis URL]")
+		log.Fatal("usage: fencing [Redis or PostgreSQL URL]")
 	}
-	if err := run(strings.Join(os.Args[1:], ""), os.Stdout); err != nil {
+	if err := run(strings.TrimSpace(strings.Join(os.Args[1:], "")), os.Stdout); err != nil {
 		log.Fatal(err)
 	}
 }
 
 func run(url string, out io.Writer) error {
-	url, stop, err := demo.Redis(url)
+	open := openRedis
+	if strings.HasPrefix(strings.ToLower(url), "postgres") {
+		open = openPostgres
+	}
+	books, err := open(url)
 	if err != nil {
 		return err
 	}
-	defer stop()
-	rdb, err := redisurl.Client(url)
-	if err != nil {
-		return err
-	}
-	defer rdb.Close()
+	defer books.close()
 
-	write := func(work context.Context, value string) error {
-		token, _ := leader.Token(work)
+	write := func(work context.Context, entry string) error {
+		outcome := "accepted"
 		// A write that is already on its way cannot be cancelled.
-		accepted, err := fencedWrite.Run(context.WithoutCancel(work), rdb, []string{key}, token, value).Bool()
-		if err == nil {
-			fmt.Fprintf(out, "write %q with token %d: %s\n", value, token, map[bool]string{true: "accepted", false: "refused"}[accepted])
+		if err := books.append(context.WithoutCancel(work), entry); errors.Is(err, leader.ErrFenced) {
+			outcome = "refused"
+		} else if err != nil {
+			return err
 		}
-		return err
+		token, _ := leader.Token(work)
+		fmt.Fprintf(out, "write %q with token %d: %s\n", entry, token, outcome)
+		return nil
 	}
 
-	return lead(url, "a", func(workOfA context.Context, storeOfA leader.Store) error {
+	return lead(books, "a", func(workOfA context.Context, storeOfA leader.Store) error {
 		if err := write(workOfA, "from a"); err != nil {
 			return err
 		}
@@ -79,22 +74,22 @@ func run(url string, out io.Writer) error {
 		if err := storeOfA.Close(); err != nil { // like a paused process, it renews no more
 			return err
 		}
-		if err := lead(url, "b", func(workOfB context.Context, _ leader.Store) error { return write(workOfB, "from b") }); err != nil {
+		if err := lead(books, "b", func(workOfB context.Context, _ leader.Store) error { return write(workOfB, "from b") }); err != nil {
 			return err
 		}
 		fmt.Fprintln(out, "a wakes up")
 		if err := write(workOfA, "from a, too late"); err != nil {
 			return err
 		}
-		value, err := rdb.HGet(context.Background(), key, "value").Result()
-		fmt.Fprintf(out, "the ledger holds %q\n", value)
+		entry, err := books.last(context.Background())
+		fmt.Fprintf(out, "the ledger ends with %q\n", entry)
 		return err
 	})
 }
 
 // lead starts a node, and runs fn as a unit of work once that node leads.
-func lead(url, id string, fn func(context.Context, leader.Store) error) error {
-	store, err := demo.OpenStore(url)
+func lead(books ledger, id string, fn func(context.Context, leader.Store) error) error {
+	store, err := books.openStore()
 	if err != nil {
 		return err
 	}

@@ -13,13 +13,14 @@ a stalls .*
 write "from b" with token (\d{16}): accepted
 a wakes up
 write "from a, too late" with token (\d{16}): refused
-the ledger holds "from b"
+the ledger ends with "from b"
 $`)
 
 func TestStaleLeaderIsRefused(t *testing.T) {
 	for name, url := range map[string]func(*testing.T) string{
-		"embedded": func(*testing.T) string { return "" },
-		"Redis":    func(t *testing.T) string { return testenv.StartRedis(t).URL() },
+		"embedded":   func(*testing.T) string { return "" },
+		"Redis":      func(t *testing.T) string { return testenv.StartRedis(t).URL() },
+		"PostgreSQL": func(t *testing.T) string { return testenv.StartPostgres(t).URL() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

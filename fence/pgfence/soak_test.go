@@ -1,0 +1,5 @@
+//go:build soak
+
+package pgfence_test
+
+func init() { pauses = 100 }
