@@ -43,8 +43,18 @@ func (s *steered) Settings() steering.Settings {
 	}
 }
 
-func (s *steered) Start() error                   { return (*Elector)(s).start() }
-func (s *steered) Stop(ctx context.Context) error { return (*Elector)(s).stop(ctx) }
+func (s *steered) Start() error { return (*Elector)(s).start() }
+
+func (s *steered) Stop(ctx context.Context) error {
+	e := (*Elector)(s)
+	err := e.stop(ctx)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err == nil && e.holds() {
+		return e.requests.err // a HandOver before this has failed
+	}
+	return err
+}
 
 func (s *steered) Steer(o steering.Order) {
 	e := (*Elector)(s)
@@ -66,14 +76,20 @@ func (s *steered) HandOver(ctx context.Context, nonce string) {
 	if t == nil {
 		return
 	}
-	line, _ := e.Candidates(ctx) // after an error the group tries again
-	if i := slices.IndexFunc(line, func(c Candidate) bool { return c.Nonce == nonce }); i >= 0 && ctx.Err() == nil {
-		e.update(func(now instant) {
-			if e.term == t {
-				e.stepDownFor(now, ReasonTransferred, line[i])
-			}
-		})
+	var successor Candidate
+	if nonce != "" {
+		line, _ := e.Candidates(ctx) // after an error the group tries again
+		i := slices.IndexFunc(line, func(c Candidate) bool { return c.Nonce == nonce })
+		if i < 0 || ctx.Err() != nil {
+			return
+		}
+		successor = line[i]
 	}
+	e.update(func(now instant) {
+		if e.term == t {
+			e.stepDownFor(now, ReasonTransferred, successor)
+		}
+	})
 }
 
 // followOrder works out whether the group's order allows a term, and returns how soon

@@ -28,13 +28,14 @@ type balancer struct {
 	vacated   chan struct{} // closed when a node that leaves has no shard left to move
 
 	// The rest belongs to the loop.
-	roster     roster
-	rosterNews *rosterNews
-	shards     []steered
-	members    []string  // the nonces of the nodes that can own shards, sorted
-	changedAt  time.Time // when members last changed
-	err        error     // why this node has no lease on the number of shards
-	log        journal
+	roster       roster
+	rosterNews   *rosterNews
+	shards       []steered
+	members      []string  // the nonces of the nodes that can own shards, sorted
+	changedAt    time.Time // when members last changed
+	restingSince time.Time // when every shard last came to have its planned owner; zero unless it has
+	err          error     // why this node has no lease on the number of shards
+	log          journal
 }
 
 func newBalancer(store leader.Store, group, nonce string, electors []steering.Elector, reports *reports) *balancer {

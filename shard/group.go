@@ -206,11 +206,18 @@ func (g *Group) stop(started bool) {
 		}
 	}
 	errs := make([]error, len(g.shards))
-	var stopping sync.WaitGroup
-	for i, s := range b.shards {
-		stopping.Go(func() { errs[i] = s.elector.Stop(g.impatient) })
+	stopEach := func(chosen func(leader.Role) bool) {
+		var stopping sync.WaitGroup
+		for i, e := range g.shards {
+			if chosen(e.Status().Role) {
+				stopping.Go(func() { errs[i] = b.shards[i].elector.Stop(g.impatient) })
+			}
+		}
+		stopping.Wait()
 	}
-	stopping.Wait()
+	// The other shards go on following during the drain, so that requests still find their owners.
+	stopEach(func(r leader.Role) bool { return r == leader.RoleLeader || r == leader.RoleDraining })
+	stopEach(func(leader.Role) bool { return true })
 	b.stop() // only now, because a shard that drains needs the lease on the number of shards
 
 	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil || errors.Is(err, context.Canceled) })

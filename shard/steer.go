@@ -26,24 +26,20 @@ type steered struct {
 // shards this node has yet to give away, and how soon to steer again without news.
 func (b *balancer) steer(ctx context.Context, willing bool) (moves int, again time.Duration) {
 	b.updateMembers(willing)
-	index := make(map[string]int, len(b.members))
-	for m, nonce := range b.members {
-		index[nonce] = m
-	}
-	memberOf := func(nonce string) int {
-		if m, ok := index[nonce]; ok {
-			return m
-		}
-		return nobody
-	}
 	views := b.reports.latest()
-	owners := make([]int, len(views))
-	for i, v := range views {
-		owners[i] = memberOf(v.Holder)
-	}
+	owners, self := b.owners(views)
 	p := newPlan(len(b.members), owners)
-	settled := slices.Equal(p.owner, owners)
-	if settled && len(b.members) > 0 && b.roster.leased() {
+	settled, leased := slices.Equal(p.owner, owners), b.roster.leased()
+
+	// If this node leaves a group at rest, the next in line for each shard is its planned owner.
+	successorsStand := !willing && !b.restingSince.IsZero() && time.Since(b.restingSince) > b.TTL/20
+	switch {
+	case !settled:
+		b.restingSince = time.Time{}
+	case b.restingSince.IsZero():
+		b.restingSince = time.Now()
+	}
+	if settled && leased && len(b.members) > 0 {
 		b.log.settled(views, b.self.Nonce, len(b.members))
 	}
 
@@ -55,20 +51,17 @@ func (b *balancer) steer(ctx context.Context, willing bool) (moves int, again ti
 		again = b.TTL
 	}
 
-	self, leased := memberOf(b.self.Nonce), b.roster.leased()
 	order := steering.Order{LeaseEnd: b.roster.leaseEnd, Announced: b.rosterNews.announced.Load(), Err: b.err}
 	for i := range b.shards {
-		s, atRest := &b.shards[i], owners[i] == p.owner[i]
+		s, mine, stays := &b.shards[i], views[i].Holder == b.self.Nonce, owners[i] == p.owner[i]
 		switch {
-		case !leased:
+		case !leased, !willing && (mine || !movesFirst):
 			order.Stance = steering.Out
-		case willing && p.owner[i] == self:
+		case p.owner[i] == self:
 			order.Stance = steering.Stand
-		case atRest && movesFirst && s.order.Stance != steering.Out:
+		case movesFirst:
 			order.Stance = s.order.Stance
-		case !willing:
-			order.Stance = steering.Out
-		case atRest && p.successor[i] == self:
+		case stays && p.successor[i] == self:
 			order.Stance = steering.Stand
 		default:
 			order.Stance = steering.Reserve
@@ -79,13 +72,35 @@ func (b *balancer) steer(ctx context.Context, willing bool) (moves int, again ti
 		}
 
 		to := ""
-		if views[i].Holder == b.self.Nonce && !atRest {
+		if mine && !stays {
 			to = b.members[p.owner[i]]
 			moves++
+			if successorsStand {
+				s.elector.HandOver(ctx, "")
+			}
 		}
 		b.move(ctx, i, to)
 	}
 	return moves, again
+}
+
+// owners returns which member holds each shard, and which is this node.
+func (b *balancer) owners(views []steering.View) (owners []int, self int) {
+	index := make(map[string]int, len(b.members))
+	for m, nonce := range b.members {
+		index[nonce] = m
+	}
+	memberOf := func(nonce string) int {
+		if m, ok := index[nonce]; ok {
+			return m
+		}
+		return nobody
+	}
+	owners = make([]int, len(views))
+	for i, v := range views {
+		owners[i] = memberOf(v.Holder)
+	}
+	return owners, memberOf(b.self.Nonce)
 }
 
 // updateMembers goes by the roster for the other nodes, and by what it knows for this one.

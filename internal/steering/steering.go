@@ -30,7 +30,8 @@ type Elector interface {
 	// Steer replaces the Order, which is zero at first.
 	Steer(o Order)
 	// HandOver begins to drain the term for the candidate with this nonce. It does nothing
-	// unless this node leads and the store has that candidate in line.
+	// unless this node leads and the store has that candidate in line. With an empty nonce it
+	// asks nothing, and the term goes to the next in line.
 	HandOver(ctx context.Context, nonce string)
 }
 
