@@ -14,6 +14,7 @@ import (
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/memstore"
 	"github.com/tenure/tenure/leader/metrics"
+	"github.com/tenure/tenure/shard"
 )
 
 // lead returns an elector that leads.
@@ -56,21 +57,37 @@ func Example() {
 
 func ExampleCollector_Add() {
 	registry := prometheus.NewRegistry()
-	shards := []*leader.Elector{lead("shard-1"), lead("shard-2")}
+	electors := []*leader.Elector{lead("billing"), lead("reports")}
 
 	collector := metrics.New()
 	registry.MustRegister(collector)
-	for _, e := range shards {
+	for _, e := range electors {
 		if err := collector.Add(e); err != nil {
 			log.Fatal(err)
 		}
 	}
 
 	show(promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), "tenure_terms_begun_total")
-	for _, e := range shards {
+	for _, e := range electors {
 		e.Stop(context.Background())
 	}
 	// Output:
-	// tenure_terms_begun_total{election="shard-1"} 1
-	// tenure_terms_begun_total{election="shard-2"} 1
+	// tenure_terms_begun_total{election="billing"} 1
+	// tenure_terms_begun_total{election="reports"} 1
+}
+
+func ExampleCollector_AddGroup() {
+	g, err := shard.New(memstore.New(), "tenants", 64)
+	if err != nil {
+		log.Fatal(err)
+	}
+	registry, collector := prometheus.NewRegistry(), metrics.New()
+	registry.MustRegister(collector)
+
+	if err := collector.AddGroup(g); err != nil {
+		log.Fatal(err)
+	}
+
+	show(promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), "tenure_shards{")
+	// Output: tenure_shards{group="tenants"} 64
 }

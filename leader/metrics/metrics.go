@@ -1,4 +1,4 @@
-// Package metrics exports elections to Prometheus:
+// Package metrics exports elections and groups of shards to Prometheus:
 //
 //	prometheus.MustRegister(metrics.New(e))
 //
@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/tenure/tenure/leader"
+	"github.com/tenure/tenure/shard"
 )
 
 var (
@@ -39,21 +40,22 @@ func perElection(name, help string, labels ...string) *prometheus.Desc {
 // Each reason is exported from the start, since increase() cannot see the step by
 // which a series appears.
 var noEnds = map[leader.Reason]uint64{
-	leader.ReasonResigned: 0, leader.ReasonTransferred: 0, leader.ReasonStopped: 0,
+	leader.ReasonResigned: 0, leader.ReasonTransferred: 0, leader.ReasonStopped: 0, leader.ReasonPaused: 0, leader.ReasonCordoned: 0,
 	leader.ReasonWorkFailed: 0, leader.ReasonExpired: 0, leader.ReasonSuperseded: 0,
 }
 
 // sweepSlack is how many electors may be added between two sweeps in any case.
 const sweepSlack = 1024
 
-// A Collector is a [prometheus.Collector] for any number of elections. An elector
-// that has stopped is in one more scrape, and is then forgotten. A Collector is
+// A Collector is a [prometheus.Collector] for any number of elections and groups.
+// One that has stopped is in one more scrape, and is then forgotten. A Collector is
 // safe for concurrent use, and its zero value is empty.
 type Collector struct {
 	invalid error // what was wrong with the arguments of New
 
 	mu       sync.Mutex
 	electors map[string]*leader.Elector
+	groups   map[string]*shard.Group
 	departed latency // of forgotten electors, so that the histogram never falls
 	kept     int     // electors left by the last sweep
 }
@@ -111,14 +113,20 @@ func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
 	if c.invalid != nil {
 		ch <- prometheus.NewInvalidDesc(c.invalid)
 	}
-	for _, desc := range []*prometheus.Desc{leading, leaderKnown, leaseLeft, termsBegun, termsEnded, storeErrors, storeLatency} {
+	for _, desc := range []*prometheus.Desc{
+		leading, leaderKnown, leaseLeft, termsBegun, termsEnded, storeErrors, storeLatency,
+		shards, shardsOwned, shardsUnowned, shardMoves, shardErrors,
+	} {
 		ch <- desc
 	}
 }
 
 // Collect implements [prometheus.Collector].
 func (c *Collector) Collect(ch chan<- prometheus.Metric) {
-	readings, total := c.read()
+	readings, groups, total := c.read()
+	for _, g := range groups {
+		g.collect(ch)
+	}
 	for _, r := range readings {
 		// Package leader admits only valid UTF-8 as a name, so this cannot panic.
 		send := func(desc *prometheus.Desc, kind prometheus.ValueType, value float64) {
@@ -145,7 +153,7 @@ type reading struct {
 }
 
 // read is apart from Collect so that a slow scrape does not hold up Add.
-func (c *Collector) read() ([]reading, latency) {
+func (c *Collector) read() ([]reading, []groupReading, latency) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	readings, total := make([]reading, 0, len(c.electors)), c.departed
@@ -158,7 +166,8 @@ func (c *Collector) read() ([]reading, latency) {
 		}
 	}
 	c.kept = len(c.electors)
-	return readings, total
+	groups := c.readGroups(&total)
+	return readings, groups, total
 }
 
 func oneIf(b bool) float64 {

@@ -27,6 +27,7 @@ import (
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/memstore"
 	"github.com/tenure/tenure/leader/metrics"
+	"github.com/tenure/tenure/shard"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -89,7 +90,8 @@ func TestSeriesFollowTheElection(t *testing.T) {
 		time.Sleep(time.Second)
 		scrape(t, one).has(t, page{
 			of("leading"): 1, of("leader_known"): 1, of("lease_remaining_seconds"): 3.75, of("terms_begun_total"): 1, of("store_errors_total"): 0,
-			ended("resigned"): 0, ended("transferred"): 0, ended("stopped"): 0, ended("work_failed"): 0, ended("lease_expired"): 0, ended("superseded"): 0,
+			ended("resigned"): 0, ended("transferred"): 0, ended("stopped"): 0, ended("paused"): 0, ended("cordoned"): 0,
+			ended("work_failed"): 0, ended("lease_expired"): 0, ended("superseded"): 0,
 		})
 		scrape(t, two).has(t, page{of("leading"): 0, of("leader_known"): 1, of("lease_remaining_seconds"): 0, of("terms_begun_total"): 0})
 
@@ -265,15 +267,17 @@ func many(tb testing.TB, n int) *metrics.Collector {
 	return c
 }
 
-func TestTenThousandElectionsTakeElevenSeriesEach(t *testing.T) {
+func TestTenThousandElectionsTakeThirteenSeriesEach(t *testing.T) {
 	ch := make(chan prometheus.Metric, 200_000)
-	if many(t, 10_000).Collect(ch); len(ch) != 11*10_000+1 {
+	if many(t, 10_000).Collect(ch); len(ch) != 13*10_000+1 {
 		t.Errorf("%d series", len(ch))
 	}
 }
 
 func TestSeriesKeepToTheConventionsAndMatchTheManual(t *testing.T) {
 	c := metrics.New(unstarted(t, "a"))
+	g, err := shard.New(memstore.New(), "a", 1)
+	testenv.Must(t, errors.Join(err, c.AddGroup(g)))
 	if problems, err := testutil.CollectAndLint(c); err != nil || len(problems) > 0 {
 		t.Error(problems, err)
 	}
