@@ -234,8 +234,9 @@ func (p *process) flush() {
 		srv = p.route
 	}
 	p.s.logf(srv.name, "loses its data")
-	if srv.data = (stored{}); p.s.chance(0.7) { // or else only the record is evicted
-		srv.seats = nil
+	srv.data, srv.unused = stored{}, false
+	if p.s.chance(0.7) { // or else only the record is evicted
+		clear(srv.seats)
 	}
 }
 
@@ -243,12 +244,9 @@ func (p *process) flush() {
 // one may go on serving those who cannot reach them.
 func (p *process) failOver() {
 	s, old := p.s, p.s.store.primary
-	next := &server{name: old.name + "'", data: old.data, seats: slices.Clone(old.seats), voted: map[*process]time.Time{}}
-	if lag := min(oneOf(s, 0, 1, 2, 8), len(old.past)); lag > 0 {
-		next.data = old.past[len(old.past)-lag]
-	}
+	next := old.successor(oneOf(s, 0, 1, 2, 8))
 	s.store.primary, old.down = next, !s.voters || s.chance(0.2)
-	s.logf(next.name, "becomes primary with v%s; %s is down: %v", next.data.Version, old.name, old.down)
+	s.logf(next.name, "becomes primary with %q; %s is down: %v", next.data.Version, old.name, old.down)
 	if old.down {
 		return
 	}

@@ -47,7 +47,7 @@ func (s *sim) awaitLeader() {
 // reports whether the successor may need a request of its own, as it does if its vote is
 // old or it knows a higher token.
 func (s *sim) handoverTime() (d time.Duration, mayAsk bool) {
-	d, mayAsk = 2*s.latency, s.silent || s.renewFirst || s.voters || s.wildClocks
+	d, mayAsk = 2*s.lag(), s.silent || s.renewFirst || s.voters || s.wildClocks
 	if s.silent {
 		d = s.longest
 	} else if mayAsk {
@@ -87,11 +87,14 @@ func (s *sim) limitGaps(why string, limit, watchFor time.Duration) {
 // crashLeader checks that a crash costs one TTL.
 func (s *sim) crashLeader(head *process) {
 	claim, _ := s.handoverTime()
+	if s.remote && !s.silent {
+		claim += s.longest * 5 / 6 // the last renewal is seen only at the next poll
+	}
 	head.after(0, func() {
 		head.logf("exits for good")
 		s.kill(head)
 		// A node that backs off waits a tenth longer, and the challengers are staggered.
-		s.limitGaps("after a crash", head.self.TTL*23/20+20*time.Millisecond+claim+4*s.latency, 0)
+		s.limitGaps("after a crash", head.self.TTL*23/20+20*time.Millisecond+claim+4*s.lag(), 0)
 	})
 }
 
@@ -111,7 +114,7 @@ func (s *sim) crashSuccessor(head *process) {
 		head.after(0, func() {
 			head.mustStepDown()
 			head.call("Resign", func() error { return head.Resign(context.Background()) }, nil)
-			s.limitGaps("after a handover to a dead node", next.self.TTL/4+20*time.Millisecond+claim+4*s.latency, s.shortest/10)
+			s.limitGaps("after a handover to a dead node", next.self.TTL/4+20*time.Millisecond+claim+4*s.lag(), s.shortest/10)
 		})
 	})
 }
@@ -125,7 +128,7 @@ func (s *sim) failEverywhere(*process) {
 		})
 	}
 	handover, _ := s.handoverTime()
-	s.limitGaps("while every function fails", 2*handover+8*s.latency, 3*s.longest)
+	s.limitGaps("while every function fails", 2*handover+8*s.lag(), 3*s.longest)
 }
 
 // mayRestore reports whether a loss of data must leave head its term. A placeholder with
@@ -141,13 +144,30 @@ func (s *sim) loseData(head *process) {
 		return
 	}
 	token := head.token
-	head.flush()
+	if !s.restoreBackup(head) {
+		head.flush()
+	}
 	head.after(s.longest, func() {
 		if s.leader() != head || head.token != token {
 			s.failf("needless change: %s did not restore its term", head.name)
 		}
 		s.handOver(head)
 	})
+}
+
+// restoreBackup may bring back the record of an earlier term without a change of epoch.
+// That is safe only because every node has seen the later token by now.
+func (s *sim) restoreBackup(head *process) bool {
+	srv := s.store.primary
+	backups := slices.DeleteFunc(slices.Clone(srv.past), func(old stored) bool {
+		return old.epoch != srv.epoch || old.Token >= head.token || old.State == leader.Lost
+	})
+	if len(backups) == 0 || s.chance(0.5) {
+		return false
+	}
+	srv.data = oneOf(s, backups...)
+	s.logf(srv.name, "goes back to %s, and does not show it", srv.data.Version)
+	return true
 }
 
 // handOver ends the run with a Resign. Work that outlasts the lease must finish, and the
@@ -159,9 +179,9 @@ func (s *sim) handOver(head *process) {
 	if s.chance(0.2) && s.mayRestore(head) {
 		s.after(max(lasts-time.Microsecond, 0), func() {
 			s.logf(s.store.primary.name, "changes its identity")
-			s.store.primary.data.writtenOn = nil
+			s.store.primary.epoch += "+"
 		})
-		trip, mayAsk = trip+10*s.latency, true
+		trip, mayAsk = trip+10*s.lag(), true
 	}
 	backingOff := slices.ContainsFunc(s.procs, func(p *process) bool { return p.failed && p != head && !s.inLine(p) })
 	var work *task
@@ -177,7 +197,7 @@ func (s *sim) handOver(head *process) {
 		})
 	})
 	// The release may have to wait for a renewal that is under way.
-	head.after(lasts+2*s.latency+trip+time.Microsecond, func() {
+	head.after(lasts+2*s.lag()+trip+time.Microsecond, func() {
 		s.over = true
 		next := s.leader()
 		switch {

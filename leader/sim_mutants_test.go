@@ -17,8 +17,9 @@ var mutate = flag.Bool("mutants", false, "run the simulation on each mutant, whi
 type mutant struct{ name, file, old, new string }
 
 const (
-	rulesFile = "../internal/rules/rules.go"
-	modelFile = "sim_store_test.go" // for the parts of a rule that fall to the store
+	rulesFile   = "../internal/rules/rules.go"
+	sessionFile = "kvstore/session.go"
+	modelFile   = "sim_store_test.go" // for the parts of a rule that fall to the register
 )
 
 // The number is that of the rule in the package comment.
@@ -38,9 +39,10 @@ var mutants = []mutant{
 	{"2 challenger counts from its request", "request.go", "e.learn(now, reply,", "e.learn(r.sent, reply,"},
 	{"2 a record with a lease needs only a short wait", "view.go", "case v.Seq != 0:", "case false:"},
 	{"2 a record without a lease is waited out", "view.go", "case v.Seq != 0:", "case true:"},
-	{"2 no compare-and-set", modelFile, `"swap" && r.version == data.Version`, `"swap"`},
-	{"2 a renewal keeps the version", modelFile, "	m.versions++\n", "	if data.State != leader.Held || data.Token != srv.data.Token || data.State != srv.data.State {\n m.versions++\n}\n"},
-	{"2 versions repeat after a loss", modelFile, "	m.versions++\n", "	m.versions, _ = strconv.Atoi(srv.data.Version)\n	m.versions++\n"},
+	{"2 no compare-and-set", sessionFile, "rec.Version == version && ", ""},
+	{"2 the register swaps blindly", modelFile, "old.Rev != was.rev ||", "old.Rev != was.rev && key.Kind != kvstore.Record ||"},
+	{"2 a renewal keeps the version", modelFile, "		if v.link != nil &&", "		if w.Record.State == leader.Held && !w.Notify {\n data.rev = was.rev\n}\n		if v.link != nil &&"},
+	{"2 versions repeat after a loss", modelFile, "		s.store.revs++\n", "		s.store.revs, _ = strconv.Atoi(was.rev)\n		s.store.revs++\n"},
 	{"2 no polling", "campaign.go", "	next := e.requests.dueAt\n", "	next := e.requests.dueAt\n	if e.view.Version != \"\" {\n next = never\n}\n	e.view.leaderUntil = never\n"},
 
 	{"3 a placeholder is free", "view.go", "		return e.longestTTL()\n", "		return 0\n"},
@@ -48,10 +50,13 @@ var mutants = []mutant{
 	{"3 a TTL is forgotten at once", "view.go", "now.mono-seenAt > ttl*3/2", "ttl != v.TTL"},
 	{"3 a release that met a placeholder is not tried again", "request.go", "reply.Once && t.hasLease(now)", "false"},
 	{"3 a release that may have been repeated is tried again", "request.go", "reply.Once && t.hasLease(now)", "t.hasLease(now)"},
-	{"3 a rollback goes unnoticed", modelFile, "if data.writtenOn != srv || data.State", `if data.State == "" || data.State`},
+	{"3 a rollback goes unnoticed", "kvstore/record.go", " || stored.Epoch != e.Epoch", ""},
+	{"3 the register ignores the epoch", modelFile, " || old.Epoch != srv.epoch", ""},
+	{"3 a fallen token goes unnoticed", sessionFile, "rec.Token < r.Token", "false"},
+	{"3 a conflict shows that nothing was written", sessionFile, "once && errors.Is(err, ErrNotWritten)", "true"},
 	{"3 the caller's TTL is not passed on", rulesFile, "max(old.TTL, r.TTL)", "old.TTL"},
 	{"3 the caller's token is not passed on", rulesFile, "max(old.Token, r.Token)", "old.Token"},
-	{"3 the holder restores blindly", modelFile, "r.version == data.Version:", "(r.version == data.Version || r.Leading && data.State == leader.Lost):"},
+	{"3 the holder restores blindly", sessionFile, "rec.Version == version &&", "(rec.Version == version || r.Leading && rec.State == leader.Lost) &&"},
 	{"3 a former holder restores", "campaign.go", "case v.State == Free || e.holds():", "case v.State == Free || e.holds() || v.State == Lost && v.Token == e.requests.claim.token:"},
 	{"3 the holder does not restore", "view.go", " || r.State == Lost && r.Token <= t.token", ""},
 
@@ -64,6 +69,8 @@ var mutants = []mutant{
 	{"5 successor leads on a grant with Seq 0", "lease.go", "	sent := e.requests.recent[e.view.Seq%remembered]\n", "	if e.holds() && e.view.Seq == 0 {\n return e.leaseFrom(e.now()), true\n}\n	sent := e.requests.recent[e.view.Seq%remembered]\n"},
 	{"5 successor renews too late", "lease.go", "e.requests.dueAt = min(e.requests.dueAt, ", "_ = min(e.requests.dueAt, "},
 	{"5 announcements are ignored", "listener.go", "e.learn(now, s, false)", ""},
+	{"5 a connected successor must write first", sessionFile, "; s.connected {", "; s.connected && false {"},
+	{"5 every successor is handed a lease", sessionFile, "; s.connected {", "; true {"},
 	{"5 a release names no successor", rulesFile, "	return line[i], true", "	return line[i], false"},
 	{"5 priority is ignored", rulesFile, "cmp.Compare(b.Priority, a.Priority)", "cmp.Compare(0, 0)"},
 

@@ -77,7 +77,7 @@ func (s *sim) start(node int) {
 		p.lore.ttl = ttl
 	}
 	var err error
-	if p.Elector, err = leader.New(simStore{p}, "sim", opts...); err != nil {
+	if p.Elector, err = leader.New(simStore{p}, simElection, opts...); err != nil {
 		s.failf("New: %v", err)
 		return
 	}
@@ -110,8 +110,8 @@ func (p *process) runUntilFailure(ctx context.Context) error {
 func (s *sim) kill(p *process) {
 	p.dead = true
 	s.procs = slices.DeleteFunc(s.procs, func(q *process) bool { return q == p })
-	for _, c := range p.pending {
-		c.answer(leader.Snapshot{}, errInjected)
+	for _, m := range p.pending {
+		m.answer(errInjected)
 	}
 	for _, t := range p.tasks {
 		t.end <- nil

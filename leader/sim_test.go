@@ -1,11 +1,12 @@
 package leader_test
 
-// The simulation runs real Electors on fake time against a model store, under
+// The simulation runs real Electors on fake time against kvstore on a model server, under
 // faults that a seed chooses. Its parts:
 //
 //	sim_world_test.go    the settings that a seed chooses, and the event loop
 //	sim_process_test.go  a process: its clocks, its Elector and its work
-//	sim_store_test.go    the store, its voters and the network
+//	sim_store_test.go    the servers, as a register under the real kvstore
+//	sim_network_test.go  requests, messages and votes
 //	sim_faults_test.go   what goes wrong, and what users do meanwhile
 //	sim_checks_test.go   the promise, and the assumptions that it rests on
 //	sim_liveness_test.go how long there is no leader

@@ -20,6 +20,8 @@ type settings struct {
 	lost, late, twice float64       // shares of the messages
 	calm              time.Duration // when the faults end
 
+	remote     bool          // kvstore runs in the process, and renewals are not announced
+	ageless    bool          // a record's age is unknown
 	silent     bool          // nothing is announced
 	renewFirst bool          // grants have Seq 0, as on ZooKeeper
 	links      bool          // crash detection
@@ -74,6 +76,7 @@ type letter struct {
 const (
 	rankWork = iota
 	rankLoop
+	rankReply
 	rankLine
 	rankRequest
 	rankResult // and above
@@ -93,6 +96,11 @@ func newSim(seed uint64, withHistory bool) *sim {
 		voters: s.chance(0.35), voteAge: oneOf(s, 0, short/20),
 		wildClocks: s.chance(0.4), twins: s.chance(0.15), nosy: s.chance(0.5),
 	}
+	if s.remote = s.chance(0.3); s.remote {
+		s.renewFirst, s.links, s.voters = s.chance(0.8), false, false
+	}
+	// Without ages, a node that polls less often than the leader's TTL and hears no renewals names no leader.
+	s.ageless = s.chance(0.3) && (s.longest == s.shortest || !s.silent && !s.remote)
 	s.calm, s.verdict.last = 7*s.longest, &process{name: "nobody"}
 	return s
 }
@@ -106,6 +114,14 @@ func (s *sim) upTo(d time.Duration) time.Duration { return time.Duration(s.rng.I
 // spell returns how long some trouble lasts: any time up to two TTLs, but not past the calm.
 func (s *sim) spell() time.Duration {
 	return min(s.upTo(oneOf(s, 4*s.latency, s.shortest/3, s.shortest, 2*s.longest)), max(s.calm-s.now, 0))
+}
+
+// lag is the latency as an Elector feels it. A request to a remote register is up to four calls.
+func (s *sim) lag() time.Duration {
+	if s.remote {
+		return 4 * s.latency
+	}
+	return s.latency
 }
 
 func (s *sim) stormy() bool { return s.now < s.calm }
@@ -215,6 +231,7 @@ func (c settings) String() string {
 		on   bool
 		name string
 	}{
+		{c.remote, "a remote register"}, {c.ageless, "no ages"},
 		{c.silent, "no announcements"}, {c.renewFirst, "grants with Seq 0"}, {c.links, "crash detection"},
 		{c.voters, "voters"}, {c.wildClocks, "wild wall clocks"}, {c.twins, "one ID"},
 	} {

@@ -105,6 +105,7 @@ func (s *Store) swapRecord(ctx context.Context, name string, old record, next le
 	if err != nil {
 		return record{}, err
 	}
+	next.Version = ""
 	// A successor's first write is no renewal: the next in line waits to hear of it.
 	renewal := old.Seq != 0 && next.Nonce == old.Nonce && next.Token == old.Token
 	e, err := s.register.CompareAndSwap(ctx, Key{Kind: Record, Name: name}, old.entry, Write{Data: data, Record: next, Notify: !renewal})

@@ -23,7 +23,6 @@ type session struct {
 	// The last records that a request and the watch gave. A write can start from
 	// either without a read, because the register refuses it if that is out of date.
 	replied, heard record
-	writing        record                      // what is being written, without a version
 	foreign        sighting[string]            // of the version that names a foreign holder
 	sightings      map[string]sighting[uint64] // of each seat's last poll, by nonce
 	place          place
@@ -139,7 +138,7 @@ func (m *session) changeRecord(ctx context.Context, r leader.Request, c change) 
 			}
 			next = c.result(rec.Record)
 		}
-		rec, err = m.write(ctx, rec, next)
+		rec, err = m.store.swapRecord(ctx, m.name, rec, next)
 		if errors.Is(err, leader.ErrConflict) {
 			once = once && errors.Is(err, ErrNotWritten)
 			rec, err = m.store.getRecord(ctx, m.name)
@@ -148,27 +147,6 @@ func (m *session) changeRecord(ctx context.Context, r leader.Request, c change) 
 		}
 	}
 	return rec, once, err
-}
-
-// write swaps the record, and meanwhile keeps the session from hearing its own echo.
-func (m *session) write(ctx context.Context, old record, next leader.Record) (record, error) {
-	next.Version = ""
-	m.remember(&m.writing, record{Record: next})
-	defer m.remember(&m.writing, record{})
-	return m.store.swapRecord(ctx, m.name, old, next)
-}
-
-// hear passes on a record that the watch has reported.
-func (m *session) hear(rec record) {
-	content := rec.Record
-	content.Version = ""
-	m.mu.Lock()
-	echo := content == m.writing.Record
-	m.heard = rec
-	m.mu.Unlock()
-	if !echo {
-		m.listener.Announce(leader.Snapshot{Record: rec.Record, Age: rec.entry.Age})
-	}
 }
 
 // repair returns the record that must take the place of rec before any change.

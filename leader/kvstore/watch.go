@@ -1,6 +1,10 @@
 package kvstore
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/tenure/tenure/leader"
+)
 
 // A watch passes what a [Watcher] reports to the sessions of one election.
 type watch struct {
@@ -51,7 +55,8 @@ func (w *watch) Changed(e Entry) {
 		return
 	}
 	for _, m := range w.audience() {
-		m.hear(rec)
+		m.remember(&m.heard, rec)
+		m.listener.Announce(leader.Snapshot{Record: rec.Record, Age: e.Age})
 	}
 }
 

@@ -31,7 +31,7 @@ func New() *Store {
 
 // Join implements [leader.Store].
 func (s *Store) Join(name string, c leader.Candidate, l leader.Listener) (leader.Session, error) {
-	n := node{s.register, c.ID}
+	n := &node{register: s.register, Candidate: c}
 	inner, err := s.kv.Join(name, c, listener{l, n})
 	if err != nil {
 		return nil, err

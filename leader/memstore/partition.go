@@ -2,27 +2,29 @@ package memstore
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/kvstore"
 )
 
-// A node is the processes with one ID, which [Store.SetPartitioned] can cut off.
+// A node is one candidate, which [Store.SetPartitioned] can cut off.
 type node struct {
 	register *register
-	id       string
+	leader.Candidate
+	swapping atomic.Uint64 // the Seq of the swap under way, or zero
 }
 
-func (n node) cutOff() bool {
+func (n *node) cutOff() bool {
 	n.register.mu.Lock()
 	defer n.register.mu.Unlock()
-	return n.register.cutOff[n.id]
+	return n.register.cutOff[n.ID]
 }
 
 // A session fails while its node is cut off.
 type session struct {
 	leader.Session
-	node
+	*node
 	seat kvstore.Key
 }
 
@@ -42,6 +44,8 @@ func (s session) Swap(ctx context.Context, r leader.Request, version string, tok
 	if s.cutOff() {
 		return leader.Snapshot{}, errUnreachable
 	}
+	s.swapping.Store(r.Seq)
+	defer s.swapping.Store(0)
 	return s.Session.Swap(ctx, r, version, token)
 }
 
@@ -59,14 +63,16 @@ func (s session) Line(ctx context.Context) ([]leader.Candidate, error) {
 	return s.Session.Line(ctx)
 }
 
-// A listener hears nothing while its node is cut off.
+// A listener hears nothing while its node is cut off. Of its own swap it learns from the
+// reply, which an announcement within one process would otherwise always overtake.
 type listener struct {
 	leader.Listener
-	node
+	*node
 }
 
 func (l listener) Announce(s leader.Snapshot) {
-	if !l.cutOff() {
+	own := s.Nonce == l.Nonce && s.Seq != 0 && s.Seq == l.swapping.Load()
+	if !own && !l.cutOff() {
 		l.Listener.Announce(s)
 	}
 }
