@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	maxBatch = 256
+	maxBatch   = 256
+	gatherTime = 5 * time.Millisecond
 
 	// Redis serves its connections in turn. With more pipelines for renewals than
 	// for polls, an overloaded Redis gives leaders more of its time than followers.
@@ -25,7 +26,7 @@ type call struct {
 	script *redis.Script
 	keys   []string
 	args   []any
-	urgent bool         // a lease or a handover waits for it
+	urgent bool         // a lease waits for it
 	sends  *sendCounter // if not nil, it is also among the args
 }
 
@@ -54,8 +55,8 @@ type batcher struct {
 
 // A lane is a queue with pipelines of its own, so that polls never delay a renewal.
 type lane struct {
-	queue []*job
-	free  int // how many more pipelines may be under way
+	queue          []*job
+	workers, limit int
 }
 
 type job struct {
@@ -66,17 +67,9 @@ type job struct {
 	done    chan struct{} // closed when reply is final
 }
 
-// timeoutOf returns how long the owner of ctx is prepared to wait, within reason.
-func timeoutOf(ctx context.Context) time.Duration {
-	if deadline, ok := ctx.Deadline(); ok {
-		return min(max(time.Until(deadline), 200*time.Millisecond), ioTimeout)
-	}
-	return ioTimeout
-}
-
 // run returns the reply to c, or an error as soon as ctx ends or the store is closed.
 func (b *batcher) run(ctx context.Context, c call) *redis.Cmd {
-	j := &job{call: c, ctx: ctx, timeout: timeoutOf(ctx), done: make(chan struct{})}
+	j := &job{call: c, ctx: ctx, timeout: patience(ctx), done: make(chan struct{})}
 	b.enqueue(j)
 	select {
 	case <-j.done:
@@ -102,9 +95,28 @@ func (b *batcher) enqueue(j *job) {
 		l = &b.urgent
 	}
 	l.queue = append(l.queue, j)
-	if l.free > 0 {
-		l.free--
-		b.tasks.start(func() { b.work(l) })
+	if l.workers == l.limit {
+		return
+	}
+	l.workers++
+	first, connections := l.workers == 1, b.urgent.workers+b.normal.workers
+	b.tasks.start(func() {
+		if !first {
+			b.prepare(connections, j.timeout)
+		}
+		b.work(l)
+	})
+}
+
+// prepare holds back a further worker of a lane, which matters on a slow link. If it
+// needs a new connection it makes that first, since a handshake takes longer than
+// waiting for a busy worker. Otherwise it pauses, so that a burst of calls does not
+// occupy each pipeline with one and leave the rest to wait for a round trip.
+func (b *batcher) prepare(connections int, timeout time.Duration) {
+	if open, _ := b.connections(); open < connections {
+		b.ping(timeout)
+	} else {
+		time.Sleep(gatherTime)
 	}
 }
 
@@ -122,7 +134,7 @@ func (b *batcher) work(l *lane) {
 			b.tasks.start(func() { b.work(l) })
 		})
 		// The extra time lets a slow handshake finish, for the benefit of the next batch.
-		ctx, cancel := context.WithTimeout(b.tasks.ctx, max(3*timeout, time.Second))
+		ctx, cancel := context.WithTimeout(b.tasks.ctx, 3*timeout)
 		if unknown := b.send(ctx, batch, (*redis.Script).EvalSha); len(unknown) > 0 {
 			b.send(ctx, unknown, (*redis.Script).Eval)
 		}
@@ -134,7 +146,7 @@ func (b *batcher) work(l *lane) {
 }
 
 // take returns the next jobs that are still wanted, and their longest timeout. If
-// there are none, it frees the caller's pipeline.
+// there are none, the calling worker must end.
 func (b *batcher) take(l *lane) (batch []*job, timeout time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -145,7 +157,7 @@ func (b *batcher) take(l *lane) (batch []*job, timeout time.Duration) {
 		l.queue[0], l.queue = nil, l.queue[1:]
 	}
 	if len(batch) == 0 {
-		l.free++
+		l.workers--
 	}
 	return batch, timeout
 }
@@ -202,19 +214,27 @@ func (b *batcher) dropSilentConnections(since time.Time, timeout time.Duration) 
 	if !silent {
 		return
 	}
-	rdb := b.client().WithTimeout(timeout)
-	stats := rdb.PoolStats()
-	idle := stats.IdleConns
-	if stats.PipelineStats != nil {
-		idle = stats.PipelineStats.IdleConns
-	}
+	_, idle := b.connections()
 	for range idle {
-		b.tasks.start(func() {
-			ctx, cancel := context.WithTimeout(b.tasks.ctx, timeout)
-			defer cancel()
-			pipe := rdb.Pipeline()
-			pipe.Ping(ctx)
-			_, _ = pipe.Exec(ctx) // go-redis closes a connection that times out
-		})
+		b.tasks.start(func() { b.ping(timeout) })
 	}
+}
+
+// connections counts those in the pool that pipelines use.
+func (b *batcher) connections() (open, idle int) {
+	stats := b.client().PoolStats()
+	if p := stats.PipelineStats; p != nil {
+		return int(p.TotalConns), int(p.IdleConns)
+	}
+	return int(stats.TotalConns), int(stats.IdleConns)
+}
+
+// ping tries a connection from the pool, or makes one. go-redis closes it if a reply
+// takes longer than timeout.
+func (b *batcher) ping(timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(b.tasks.ctx, 3*timeout)
+	defer cancel()
+	pipe := b.client().WithTimeout(timeout).Pipeline()
+	pipe.Ping(ctx)
+	_, _ = pipe.Exec(ctx) // the calls that follow report any fault
 }

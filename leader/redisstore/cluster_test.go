@@ -75,6 +75,7 @@ func TestEveryClientOfAClusterSharesTheElection(t *testing.T) {
 	}
 	handRound(t, stores)
 
+	wantError(t, elect(t, open(t, c.Partner(c.Primary(key)).URL()), "misled"), "use redis+cluster://")
 	wantListing(t, open(t, c.URL()))
 	wantValues(t, open(t, c.URL()))
 
@@ -117,4 +118,4 @@ func TestClusterWithACLAndTLS(t *testing.T) {
 
 // documentedRules are the commands that docs/redis.md lists for a user.
 const documentedRules = `+@connection +eval +evalsha +info +time +type +get +set +del +pttl +pexpire
-	+hget +hmget +hset +hdel +zadd +zrem +zrange +zrank +publish +subscribe +unsubscribe +pubsub`
+	+hget +hmget +hset +hdel +zadd +zrem +zrange +zrank +scan +publish +subscribe +unsubscribe +pubsub`

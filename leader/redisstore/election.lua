@@ -193,29 +193,10 @@ local function candidateAt(place, limit)
   end
 end
 
--- Check the memory -------------------------------------------------------------
-
--- Returns 'volatile' or 'allkeys' if Redis is at or near the point where it evicts
--- such keys, and whether it is past that point. A server that will not say is
--- assumed to evict keys with a TTL, as managed services do by default.
-local function eviction()
-  if not info then return 'volatile', false end
-  local memory = ask('INFO', 'memory') or ''
-  local used, limit = tonumber(string.match(memory, 'used_memory:(%d+)') or 0), tonumber(string.match(memory, '\nmaxmemory:(%d+)') or 0)
-  if limit > 0 and used > 0.9 * limit then return string.match(memory, 'maxmemory_policy:(%a+)'), used > limit end
-end
-
-if missing then
-  local policy, full = eviction()
-  if policy == 'allkeys' and full and not string.find(ask('INFO', 'keyspace') or 'keys=', 'keys=') then
-    return fail('Redis is over maxmemory with no key left, and would evict the record at once: raise maxmemory')
-  end
-end
+-- Apply the operation ----------------------------------------------------------
 
 -- A full Redis lets a script run on only if its first write takes no memory.
 redis.call('ZREM', line, '')
-
--- Apply the operation ----------------------------------------------------------
 
 local function grant(holder)
   change('held', token, holder)
@@ -267,13 +248,21 @@ end
 
 -- Set the keys' expiry ---------------------------------------------------------
 
--- Under a volatile policy a full Redis evicts any key that has a TTL. So a key that
--- is created then stays pinned, without a TTL, until there is room or the last
--- node has left. The store's sweeper deletes those that crashed nodes leave behind.
-local inUse = rec.state == 'held' or standing or leading or first and first.nonce ~= nonce
+-- Reports whether Redis is nearly full, and will then evict any key that has a TTL.
+-- A server that does not answer INFO may be, since managed services work so by default.
+local function evicting()
+  local memory = ask('INFO', 'memory') or ''
+  if not string.find(memory, 'maxmemory_policy:volatile', 1, true) then return not info end
+  local used, limit = string.match(memory, 'used_memory:(%d+)'), string.match(memory, '\nmaxmemory:([1-9]%d*)')
+  return limit and tonumber(used) > 0.9 * limit
+end
+
+-- A key that is created in such a Redis stays pinned, without a TTL, until there is
+-- room or the last node has left. sweep.go deletes what crashed nodes leave behind.
+local inUse = rec.state == 'held' or standing or leading and rec.state == 'lost' or first and first.nonce ~= nonce
 local pinned = false
 for _, name in ipairs(waiting and {state, line, entries} or {state}) do
-  if inUse and redis.call('PTTL', name) == -1 and (pinned or eviction() == 'volatile') then
+  if inUse and redis.call('PTTL', name) == -1 and (pinned or evicting()) then
     pinned = true
   else
     redis.call('PEXPIRE', name, KEEP)

@@ -4,8 +4,6 @@ import (
 	"context"
 	"io"
 	"net"
-	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -167,34 +165,22 @@ func TestAcquisitionWhoseReplyIsLostIsRecognised(t *testing.T) {
 	t.Parallel()
 	server := withUser(t, "+@all") // without channels, so that no announcement tells it
 	store, rdb := wrap(t, &redis.Options{Addr: server.Addr, Username: "app", Password: "s3cret"})
-	lost := make(chan int64, 1)
-	rdb.AddHook(loseFirstSwap{server.Client(), lost})
+	admin, lost := server.Client(), make(chan int64, 1)
+	var done atomic.Bool
+	rdb.AddHook(pipelineHook(func(ctx context.Context, cmds []redis.Cmder, send func() error) error {
+		err := send()
+		if hasOperation(cmds, "swap") && admin.Exists(ctx, key).Val() == 1 && !done.Swap(true) {
+			token, _ := admin.HGet(ctx, stateKey, "token").Int64()
+			lost <- token
+			for _, cmd := range cmds {
+				cmd.SetErr(io.ErrUnexpectedEOF)
+			}
+		}
+		return err
+	}))
 	e := elect(t, store, "a")
 	if token, written := testenv.Leads(t, e), <-lost; token != written || e.Stats().Errors == 0 {
 		t.Fatalf("leads with token %d after %d errors, want the %d that it wrote", token, e.Stats().Errors, written)
-	}
-}
-
-// loseFirstSwap turns the reply to the first acquisition into an error, and sends
-// the token that it wrote.
-type loseFirstSwap struct {
-	admin *redis.Client
-	lost  chan int64
-}
-
-func (loseFirstSwap) DialHook(next redis.DialHook) redis.DialHook          { return next }
-func (loseFirstSwap) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
-
-func (h loseFirstSwap) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	var done atomic.Bool
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		err := next(ctx, cmds)
-		if slices.Contains(cmds[0].Args(), "swap") && h.admin.Exists(ctx, key).Val() == 1 && !done.Swap(true) {
-			token, _ := h.admin.HGet(ctx, stateKey, "token").Int64()
-			h.lost <- token
-			cmds[0].SetErr(io.ErrUnexpectedEOF)
-		}
-		return err
 	}
 }
 
@@ -208,22 +194,6 @@ func TestFailedReleaseStillEndsTheTerm(t *testing.T) {
 		t.Fatalf("Stop returned %v, and IsLeader is %v", err, a.IsLeader())
 	}
 	testenv.Leads(t, b)
-}
-
-func TestReleaseOfALostRecordLeavesAPlaceholder(t *testing.T) {
-	t.Parallel()
-	server := testenv.StartRedis(t)
-	rdb, a := server.Client(), elect(t, open(t, server.URL()), "a")
-	testenv.Leads(t, a)
-	b := elect(t, open(t, server.URL()), "b", leader.WithTTL(time.Hour)) // no renewal finds the loss first
-	testenv.Follows(t, b, a)
-	testenv.Must(t, a.Stop(t.Context()))
-	token := testenv.Leads(t, b)
-	testenv.Must(t, rdb.FlushAll(t.Context()).Err())
-	testenv.Must(t, b.Stop(t.Context()))
-	if got := rdb.HGetAll(t.Context(), stateKey).Val(); got["state"] != "lost" || got["token"] != strconv.FormatInt(token, 10) {
-		t.Fatalf("the record is %v, want a placeholder with token %d", got, token)
-	}
 }
 
 func TestQuietSubscriptionStillElects(t *testing.T) {

@@ -151,7 +151,7 @@ func TestDepartedCandidatesAndAbandonedElectionsExpire(t *testing.T) {
 	testenv.Eventually(t, "two to be left in line", func() bool {
 		return rdb.ZCard(ctx, lineKey).Val() == 2 && rdb.HLen(ctx, "{"+key+"}:candidates").Val() == 2
 	})
-	keys := rdb.Keys(ctx, "*").Val()
+	keys := rdb.Keys(ctx, "*"+key+"*").Val()
 	if len(keys) != 4 {
 		t.Fatalf("the keys are %q", keys)
 	}

@@ -1,6 +1,10 @@
 package redisstore_test
 
 import (
+	"context"
+	"errors"
+	"net"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -15,11 +19,46 @@ func TestOpenTakesURLsAsPeopleTypeThem(t *testing.T) {
 	t.Parallel()
 	for _, form := range []string{
 		"redis://:p%40ss@HOST/3", " REDIS://:p%40ss@HOST/3/ \n", "Redis://default:p@ss@HOST?db=3", "redis://:p%40ss@HOST//3?protocol=2",
+		"Valkey://:p%40ss@HOST/3",
 	} {
 		server := miniredis.RunT(t)
 		server.RequireAuth("p@ss")
 		elect(t, open(t, strings.Replace(form, "HOST", server.Addr(), 1)), "a")
 		testenv.Eventually(t, "a record through "+form, func() bool { return server.DB(3).Exists(stateKey) })
+	}
+}
+
+func TestOpenReachesSocketsAndTLS(t *testing.T) {
+	t.Parallel()
+	socket, secure := filepath.Join(t.TempDir(), "s"), testenv.FreeAddr(t)
+	testenv.StartRedis(t, append(tlsArgs(t, secure), "--unixsocket", socket, "--requirepass", "s3cret")...)
+	pair(t, open(t, "UNIX://:s3cret@"+socket+"?db=2"), open(t, "valkeys://:s3cret@"+secure+"/2?skip_verify=true"))
+}
+
+// It does not run in parallel, because it replaces the resolver.
+func TestOpenLooksUpNoName(t *testing.T) {
+	defer func(old *net.Resolver) { net.DefaultResolver = old }(net.DefaultResolver)
+	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+		t.Error("Open asked the resolver")
+		return nil, errors.New("no DNS in this test")
+	}}
+	for _, url := range []string{"redis://redis.invalid", "valkey+sentinel://redis.invalid/main", "valkeys+cluster://redis.invalid"} {
+		testenv.Must(t, open(t, url).Close())
+	}
+}
+
+func TestWrongKindOfURLNamesTheCause(t *testing.T) {
+	t.Parallel()
+	secure, sentinel := testenv.FreeAddr(t), testenv.FreeAddr(t)
+	plain := testenv.StartRedis(t, tlsArgs(t, secure)...).Addr
+	testenv.StartSentinel(t, sentinel)
+	for url, want := range map[string]string{
+		"rediss://" + plain:         "use redis:// and not rediss://",
+		"rediss+cluster://" + plain: "use redis:// and not rediss://",
+		"redis://" + secure:         "use rediss://",
+		"redis://" + sentinel:       "use redis+sentinel://",
+	} {
+		wantError(t, elect(t, open(t, url), "misled"), want)
 	}
 }
 
@@ -68,6 +107,10 @@ func TestBadInputNamesTheCause(t *testing.T) {
 		"redis://:s3cret@127.0.0.1?color=no": "color",
 		"redis://:s3cret/x@127.0.0.1":        "percent-encoded",
 		"redis://:s3cret@127.0.0.1,[::1]":    "several hosts",
+
+		"unix://:s3cret@redis.sock":    "absolute path and no host",
+		"unix://":                      "absolute path and no host",
+		"unix:///redis.sock?db=s3cret": `"db"`,
 
 		"redis+sentinel://:s3cret@127.0.0.1":                           "name of the primary",
 		"redis+sentinel://127.0.0.1/main/one?sentinel_password=s3cret": "database is not a number",

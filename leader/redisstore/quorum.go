@@ -107,7 +107,7 @@ func (q *quorum) vote(ctx context.Context, slot int, since time.Time, inUse stri
 		}
 		for addr, v := range q.voters {
 			if !v.busy && (v.tried.Before(since) || time.Since(v.ended) >= askAgain) {
-				v.busy = q.tasks.start(func() { q.question(addr, v, timeoutOf(ctx)) })
+				v.busy = q.tasks.start(func() { q.question(addr, v, patience(ctx)) })
 			}
 		}
 		answered := q.answered

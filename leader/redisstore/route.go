@@ -23,6 +23,25 @@ const (
 	looseVoteAge = 2 * time.Second
 )
 
+type patienceKey struct{}
+
+// withPatience notes how long the owner of ctx is prepared to wait in all. A connection
+// is judged by that, and not by the time that happens to be left after a vote.
+func withPatience(ctx context.Context) context.Context {
+	return context.WithValue(ctx, patienceKey{}, patience(ctx))
+}
+
+// patience returns how long a reply may take before its connection counts as silent.
+func patience(ctx context.Context) time.Duration {
+	if d, ok := ctx.Value(patienceKey{}).(time.Duration); ok {
+		return d
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(max(time.Until(deadline), time.Second/3), ioTimeout)
+	}
+	return ioTimeout
+}
+
 // A server is the store's connections to one primary. A session subscribes where
 // its scripts run, because PUBSUB NUMSUB counts on that server alone.
 type server struct {
@@ -42,7 +61,7 @@ func (s *Store) newServer(rdb plainClient) *server {
 		}
 		return rdb
 	})
-	b := &batcher{client: client, tasks: s.tasks, urgent: lane{free: urgentPipelines}, normal: lane{free: normalPipelines}}
+	b := &batcher{client: client, tasks: s.tasks, urgent: lane{limit: urgentPipelines}, normal: lane{limit: normalPipelines}}
 	srv := &server{
 		rdb: rdb, batcher: b,
 		crashes:    &crashWatcher{batcher: b, tasks: s.tasks, channels: map[*session]string{}, watchers: map[string]map[*session]bool{}},
@@ -99,6 +118,7 @@ func (s *Store) runAt(ctx context.Context, slot int, makeCall func(route) call) 
 // the move, it pauses and tries again with a new vote. It does not follow ASK,
 // because no majority names the importing node yet.
 func (s *Store) run(ctx context.Context, since time.Time, locate func(context.Context, time.Time) (route, error), makeCall func(route) call) (*redis.Cmd, route) {
+	ctx = withPatience(ctx)
 	var failure error
 	for pause := askGap; ; pause = min(2*pause, askAgain) {
 		r, err := locate(ctx, since)

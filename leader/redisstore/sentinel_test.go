@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"context"
 	"net"
 	"strings"
 	"testing"
@@ -34,14 +35,31 @@ func TestSentinelFailover(t *testing.T) {
 	}
 }
 
+// A Sentinel looks up the run ID when it starts, and then every ten seconds.
 func TestPrimaryThatRestartsBeforeTheSentinelsAct(t *testing.T) {
 	t.Parallel()
-	g := testenv.StartSentinelGroup(t)
-	f, _ := startFleet(t, g.URL(), g.URL())
-	g.Members[0].Restart()
-	restarted := time.Now()
-	recovers(t, f, g.Primary())
-	t.Logf("recovered %v after the restart", time.Since(restarted))
+	const long = 4 * time.Second
+	primary, sentinel := testenv.StartRedis(t), testenv.FreeAddr(t)
+	monitor := testenv.StartSentinel(t, sentinel, "sentinel monitor main "+strings.Replace(primary.Addr, ":", " ", 1)+" 1")
+	e := elect(t, open(t, "redis+sentinel://"+sentinel+"/main"), "a", leader.WithTTL(long), leader.WithRenewInterval(long/10))
+	token := testenv.Leads(t, e)
+	monitor.Restart()
+	rdb, before := redis.NewSentinelClient(&redis.Options{Addr: sentinel}), runID(t, primary)
+	testenv.CloseLater(t, rdb)
+	testenv.Eventually(t, "the Sentinel to look", func() bool { return rdb.Master(t.Context(), "main").Val()["runid"] == before })
+	primary.Restart()
+	wantStays(t, e, token)
+	wantStays(t, e, token)
+}
+
+func TestSentinelsThatNeedOnConnect(t *testing.T) {
+	t.Parallel()
+	primary, sentinel := testenv.StartRedis(t, "--requirepass", "s3cret"), testenv.FreeAddr(t)
+	testenv.StartSentinel(t, sentinel, "requirepass s3cret",
+		"sentinel monitor main "+strings.Replace(primary.Addr, ":", " ", 1)+" 1", "sentinel auth-pass main s3cret")
+	o := &redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel},
+		OnConnect: func(ctx context.Context, conn *redis.Conn) error { return conn.Auth(ctx, "s3cret").Err() }}
+	testenv.Leads(t, elect(t, storeOn(t, redis.NewFailoverClient(o), redisstore.WithSentinels(o)), "a"))
 }
 
 func TestDeadReplicaAndSentinelCostNoLeader(t *testing.T) {

@@ -133,9 +133,9 @@ func (s *session) request(ctx context.Context, op operation, r leader.Request, s
 	reply, via := s.store.run(ctx, since, s.locate, func(via route) call {
 		c := s.call(op, via, s.self.Nonce, r.Seq, s.self.ID, s.self.Address, s.self.TTL.Milliseconds(), s.self.Priority,
 			via.subscriber.currentLiveness(), r.Standing, r.Leading, r.Token, r.TTL.Milliseconds())
-		c.args, c.urgent = append(c.args, operands...), r.Leading
+		c.args, c.urgent = append(c.args, operands...), r.Leading || op != opRead
 		if op == opRelease {
-			c.args, c.sends, c.urgent = append(c.args, &sends), &sends, true
+			c.args, c.sends = append(c.args, &sends), &sends
 		}
 		return c
 	})

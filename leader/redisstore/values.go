@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tenure/tenure/internal/rules"
 	"github.com/tenure/tenure/leader"
 )
 
@@ -48,12 +49,12 @@ func (s *Store) Value(ctx context.Context, key string) (leader.Value, error) {
 
 // SwapValue implements [leader.ValueStore].
 func (s *Store) SwapValue(ctx context.Context, key, version string, data []byte, keep time.Duration) (leader.Value, error) {
-	if len(data) > leader.MaxValueSize {
-		return leader.Value{}, fmt.Errorf("redisstore: the value for %q has %d bytes: the limit is %d", key, len(data), leader.MaxValueSize)
+	if err := rules.CheckValue(key, data, keep); err != nil {
+		return leader.Value{}, fmt.Errorf("redisstore: %w", err)
 	}
-	var keepMillis int64
+	keepMillis := keep.Milliseconds()
 	if keep > 0 {
-		keepMillis = keep.Milliseconds() + 1
+		keepMillis++ // rounds up
 	}
 	next := rand.Text()[:versionLength]
 	switch swapped, err := s.runOn(ctx, swapValue, s.valueKey(key), version, next+string(data), keepMillis).Bool(); {

@@ -1,0 +1,173 @@
+package redisstore_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tenure/tenure/internal/testenv"
+	"github.com/tenure/tenure/leader"
+	"github.com/tenure/tenure/leader/redisstore"
+)
+
+func TestSteadyWhenARoundTripTakesATenthOfTheTTL(t *testing.T) {
+	t.Parallel()
+	const long = 4 * time.Second
+	slowLink := func(t *testing.T) string {
+		link := testenv.NewLink(t, testenv.StartRedis(t).Addr)
+		link.SetDelay(long / 20)
+		return link.Addr
+	}
+	slowIsland := func(t *testing.T, island *testenv.Island) leader.Store {
+		for _, link := range island.Links {
+			link.SetDelay(long / 20)
+		}
+		rdb, sentinels := testenv.IslandClient(island.URL)
+		return storeOn(t, rdb, redisstore.WithSentinels(sentinels))
+	}
+	for what, start := range map[string]func(*testing.T) leader.Store{
+		"URL": func(t *testing.T) leader.Store { return open(t, "redis://"+slowLink(t)+"/1") },
+		"client": func(t *testing.T) leader.Store {
+			return storeOn(t, redis.NewClient(&redis.Options{Addr: slowLink(t), DB: 1, ContextTimeoutEnabled: true}))
+		},
+		"Sentinel": func(t *testing.T) leader.Store { return slowIsland(t, testenv.StartSentinelGroup(t).Island()) },
+		"Cluster":  func(t *testing.T) leader.Store { return slowIsland(t, testenv.StartCluster(t).Island()) },
+	} {
+		t.Run(what, func(t *testing.T) {
+			t.Parallel()
+			store := start(t)
+			var electors []*leader.Elector
+			for i := range 12 {
+				electors = append(electors, testenv.StartElector(t, store, fmt.Sprint("shard-", i), leader.WithTTL(long)))
+				time.Sleep(long / 40) // spreads them over the renew interval
+			}
+			for _, e := range electors {
+				testenv.Leads(t, e)
+			}
+			time.Sleep(long + long/2)
+			var stopping sync.WaitGroup
+			for _, e := range electors {
+				if !e.IsLeader() || e.Stats().TermsBegun != 1 {
+					t.Errorf("%s has begun %d terms: %+v", e.Name(), e.Stats().TermsBegun, e.Status())
+				}
+				stopping.Go(func() { _ = e.Stop(t.Context()) }) // one after another, they would take long
+			}
+			stopping.Wait()
+		})
+	}
+}
+
+func TestLeadsAgainAfterItsConnectionsGoSilent(t *testing.T) {
+	t.Parallel()
+	for _, timeout := range []time.Duration{0, -1, -2, time.Hour} {
+		t.Run(fmt.Sprint("ReadTimeout ", timeout), func(t *testing.T) {
+			t.Parallel()
+			server, ctx := testenv.StartRedis(t), t.Context()
+			old := testenv.NewLink(t, server.Addr)
+			defer old.Reset()
+			var addr atomic.Pointer[string]
+			addr.Store(&old.Addr)
+			store, rdb := wrap(t, &redis.Options{ReadTimeout: timeout, Dialer: func(ctx context.Context, network, _ string) (net.Conn, error) {
+				return new(net.Dialer).DialContext(ctx, network, *addr.Load())
+			}})
+			var pipelines sync.WaitGroup
+			for range redis.DefaultPipelinePoolSize { // each leaves an idle connection
+				pipelines.Go(func() {
+					_, _ = rdb.Pipelined(ctx, func(p redis.Pipeliner) error { return p.BLPop(ctx, time.Second, "nothing").Err() })
+				})
+			}
+			pipelines.Wait()
+			e := elect(t, store, "a")
+			testenv.Leads(t, e)
+
+			addr.Store(&server.Addr)
+			old.Blackhole()
+			began := time.Now()
+			testenv.Eventually(t, "a failure", func() bool { return e.Status().Err != nil })
+			testenv.Eventually(t, "it to lead again", func() bool { return e.Status().Err == nil && e.IsLeader() })
+			// Finding the ten silent connections one at a time would take ten failures.
+			if n := e.Stats().Errors; n > 3 {
+				t.Errorf("it took %d failed requests", n)
+			}
+			t.Logf("back after %.2f TTLs", float64(time.Since(began))/float64(ttl))
+		})
+	}
+}
+
+// A pipelineHook is a hook for pipelines and single commands alike.
+type pipelineHook func(ctx context.Context, cmds []redis.Cmder, send func() error) error
+
+func (pipelineHook) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (h pipelineHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		return h(ctx, []redis.Cmder{cmd}, func() error { return next(ctx, cmd) })
+	}
+}
+
+func (h pipelineHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		return h(ctx, cmds, func() error { return next(ctx, cmds) })
+	}
+}
+
+func hasOperation(cmds []redis.Cmder, op string) bool {
+	return slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return slices.Contains(cmd.Args(), any(op)) })
+}
+
+func TestRenewalsDoNotWaitForPolls(t *testing.T) {
+	t.Parallel()
+	store, rdb := wrap(t, &redis.Options{Addr: testenv.StartRedis(t).Addr})
+	var jammed atomic.Bool
+	rdb.AddHook(pipelineHook(func(ctx context.Context, cmds []redis.Cmder, send func() error) error {
+		if jammed.Load() && hasOperation(cmds, "read") {
+			<-ctx.Done()
+		}
+		return send()
+	}))
+	e := elect(t, store, "a")
+	token := testenv.Leads(t, e)
+	jammed.Store(true)
+	for i := range 50 {
+		h := joinAs(t, store, fmt.Sprint("polled-", i))
+		go func() { _, _ = h.Read(t.Context(), h.request) }()
+		time.Sleep(time.Millisecond)
+	}
+	wantStays(t, e, token)
+}
+
+func TestReleaseSaysWhetherItWasSentOnce(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	link := testenv.NewLink(t, server.Addr)
+	admin, h := server.Client(), joinAs(t, storeOn(t, redis.NewClient(&redis.Options{Addr: link.Addr})), name)
+	h.swap(h.read().Version, 7)
+	testenv.Must(t, admin.ScriptFlush(t.Context()).Err())
+	free := h.release(7)
+	if !free.Once {
+		t.Error("a release that Redis first refused as an unknown script counts as sent twice")
+	}
+
+	h.swap(free.Version, 8)
+	link.HoldReplies()
+	ctx, r := h.next()
+	replies := make(chan leader.Snapshot, 1)
+	go func() {
+		s, _ := h.Release(ctx, r, leader.Handover{Token: 8, Next: 9})
+		replies <- s
+	}()
+	testenv.Eventually(t, "the release to be applied", func() bool { return admin.HGet(ctx, stateKey, "state").Val() == "free" })
+	testenv.Must(t, admin.FlushAll(ctx).Err())
+	link.Reset()
+	link.Heal()
+	if s := <-replies; s.State != leader.Lost || s.Once {
+		t.Errorf("a release that go-redis sent again returned %+v", s)
+	}
+}
