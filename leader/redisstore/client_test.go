@@ -192,7 +192,13 @@ func TestReleaseFollowsAnEndpointThatHasMoved(t *testing.T) {
 	endpoint.Store(&promoted.Addr)
 	host, port, _ := net.SplitHostPort(promoted.Addr)
 	testenv.Must(t, old.Client().Do(t.Context(), "REPLICAOF", host, port).Err())
-	testenv.Must(t, b.Stop(t.Context()))
+	// go-redis has sent the release twice, so b cannot know that the first one handed nothing over.
+	if err := b.Stop(t.Context()); err == nil || !strings.Contains(err.Error(), "lost its record") {
+		t.Errorf("Stop returned %v, want it to say that the next leader has to wait", err)
+	}
+	if state := promoted.Client().HGet(t.Context(), stateKey, "state").Val(); state != "lost" {
+		t.Errorf("the record on the new primary is %q, want a placeholder", state)
+	}
 }
 
 func TestServerThatHidesItsIdentityNeedsConsent(t *testing.T) {

@@ -2,6 +2,8 @@ package redisstore_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -109,6 +111,18 @@ func TestRedisThatEvictsEveryKeyIsReported(t *testing.T) {
 
 func TestRedisThatRefusesWritesIsReported(t *testing.T) {
 	t.Parallel()
-	server := testenv.StartRedis(t, "--min-replicas-to-write", "1")
-	wantError(t, elect(t, open(t, server.URL()), "a"), "NOREPLICAS")
+	dir := filepath.Join(t.TempDir(), "data")
+	testenv.Must(t, os.Mkdir(dir, 0o700))
+	server, ctx := testenv.StartRedis(t, "--dir", dir, "--min-replicas-to-write", "1", "--save", "3600 1"), t.Context()
+	rdb, e := server.Client(), elect(t, open(t, server.URL()), "a")
+	wantError(t, e, "NOREPLICAS")
+	testenv.Must(t, rdb.ConfigSet(ctx, "min-replicas-to-write", "0").Err())
+	testenv.Leads(t, e)
+
+	testenv.Must(t, os.Remove(dir))
+	testenv.Must(t, rdb.BgSave(ctx).Err())
+	testenv.Eventually(t, "the term to end", func() bool { return !e.IsLeader() })
+	wantError(t, e, "MISCONF")
+	testenv.Must(t, rdb.ConfigSet(ctx, "stop-writes-on-bgsave-error", "no").Err())
+	testenv.Leads(t, e)
 }

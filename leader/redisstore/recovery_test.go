@@ -1,7 +1,11 @@
 package redisstore_test
 
 import (
+	"fmt"
+	"log/slog"
 	"net"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -68,4 +72,30 @@ func TestStopJustAfterAFirstReplicaAttaches(t *testing.T) {
 	testenv.Eventually(t, "a new replication ID", func() bool { return replID() != before })
 	testenv.Must(t, a.Stop(ctx))
 	testenv.Leads(t, b)
+}
+
+func TestOutageOfManyElectionsIsLoggedOnce(t *testing.T) {
+	t.Parallel()
+	const long = 2 * ttl
+	server := testenv.StartRedis(t)
+	store := open(t, server.URL())
+	var log testenv.Buffer
+	logger := leader.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))
+	var electors []*leader.Elector
+	for i := range 300 {
+		electors = append(electors, testenv.StartElector(t, store, fmt.Sprint("tenant-", i), leader.WithTTL(long), logger))
+	}
+	allLead := func() bool {
+		return !slices.ContainsFunc(electors, func(e *leader.Elector) bool { return !e.IsLeader() })
+	}
+	testenv.Eventually(t, "a line for each first term", func() bool { return allLead() && strings.Count(log.String(), "reason=elected") >= 300 })
+
+	before := len(log.String())
+	server.Kill()
+	testenv.Eventually(t, "all terms to end", func() bool { return !slices.ContainsFunc(electors, (*leader.Elector).IsLeader) })
+	server.Restart()
+	testenv.Eventually(t, "all to lead again", allLead)
+	if text := log.String()[before:]; !strings.Contains(text, "store is failing") || strings.Count(text, "\n") > 20 {
+		t.Errorf("the log of one outage:\n%s", text)
+	}
 }
