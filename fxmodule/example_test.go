@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -12,7 +13,9 @@ import (
 	leaderfx "github.com/tenure/tenure/fxmodule"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/memstore"
+	"github.com/tenure/tenure/leader/pgstore"
 	"github.com/tenure/tenure/leader/redisstore"
+	"github.com/tenure/tenure/shard"
 )
 
 func newStore() leader.Store { return memstore.New() }
@@ -66,6 +69,30 @@ func ExampleNamed() {
 		leaderfx.Campaign,
 	)
 	// Output: master reports
+}
+
+func ExampleShards() {
+	serveShard := func(ctx context.Context, _ int) error { <-ctx.Done(); return nil }
+	fx.New(
+		fx.Provide(newStore),
+		leaderfx.Shards("tenants", 64),
+		fx.Invoke(func(lc fx.Lifecycle, g *shard.Group) {
+			lc.Append(leaderfx.WhileOwner(g, serveShard))
+		}),
+		leaderfx.Campaign,
+	).Run()
+}
+
+func Example_postgres() {
+	openStore := func(lc fx.Lifecycle) (leader.Store, error) {
+		store, err := pgstore.Open(os.Getenv("DATABASE_URL"))
+		if err != nil {
+			return nil, err
+		}
+		lc.Append(fx.StopHook(store.Close))
+		return store, nil
+	}
+	fx.New(fx.Provide(openStore, leaderfx.Module), leaderfx.Campaign).Run()
 }
 
 func ExampleConfig_sentinel() {

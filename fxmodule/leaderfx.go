@@ -17,22 +17,22 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
-	"slices"
+	"runtime/debug"
 	"strings"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"go.uber.org/fx"
 
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/redisstore"
+	"github.com/tenure/tenure/shard"
 )
 
 const defaultName = "master"
 
 // Config describes this node. Supply it by value, or not at all; a field that is
-// left out has its default.
+// left out has its default. One that arrives with no field set fails start-up, because
+// that is how fx reports a constructor that it could not call.
 type Config struct {
 	Name    string        // of the election; the default is "master"
 	ID      string        // see [leader.WithID]
@@ -46,21 +46,8 @@ type Config struct {
 	StoreOptions []redisstore.Option
 }
 
-// Params is what [Module] takes from the application. Of the stores and clients it
-// needs one, and uses the first that there is. It closes none of them.
-type Params struct {
-	fx.In
-
-	Lifecycle fx.Lifecycle
-	Graph     fx.DotGraph
-	Config    Config       `optional:"true"`
-	Logger    *slog.Logger `optional:"true"`
-
-	Store           leader.Store          `optional:"true"`
-	RedisStore      *redisstore.Store     `optional:"true"`
-	UniversalClient redis.UniversalClient `optional:"true"`
-	Client          *redis.Client         `optional:"true"`
-	ClusterClient   *redis.ClusterClient  `optional:"true"`
+func (c Config) isEmpty() bool {
+	return c.Name == "" && c.ID == "" && c.Address == "" && c.TTL == 0 && c.Options == nil && c.StoreOptions == nil
 }
 
 // Result is what [Module] gives to the application.
@@ -73,8 +60,24 @@ type Result struct {
 
 // Module is a constructor for [fx.Provide]. Its Elector starts before whatever
 // depends on it and stops after that, unless the application lists [Campaign].
+//
+// Without a [Config.Name], the election belongs to the program that leads it. A different
+// program on the same store neither stands nor follows, and its [leader.Status] says why.
 func Module(p Params) (Result, error) {
-	e, c, err := p.elect(cmp.Or(p.Config.Name, defaultName), nil)
+	e, c, err := provide(p, func(store leader.Store) (*leader.Elector, error) {
+		opts := p.options(nil)
+		e, err := leader.New(store, cmp.Or(p.Config.Name, defaultName), opts...)
+		// An observer may well follow another program, and only an Elector can tell whether
+		// the options make it one.
+		if err != nil || p.Config.Name != "" || e.Status().Role == leader.RoleObserver {
+			return e, err
+		}
+		build, _ := debug.ReadBuildInfo() // nil if there is none
+		if self, known := identify(build); known {
+			return leader.New(self.reserve(store), defaultName, opts...)
+		}
+		return e, nil
+	})
 	return Result{Elector: e, Candidacy: c}, err
 }
 
@@ -86,58 +89,43 @@ func Named(name string, opts ...leader.Option) fx.Option {
 		return fx.Error(errors.New("leaderfx: Named needs the name of an election"))
 	}
 	return fx.Provide(fx.Annotate(
-		func(p Params) (*leader.Elector, *candidacy, error) { return p.elect(name, opts) },
+		func(p Params) (*leader.Elector, *candidacy, error) {
+			return provide(p, func(store leader.Store) (*leader.Elector, error) { return leader.New(store, name, p.options(opts)...) })
+		},
 		fx.ResultTags(fmt.Sprintf("name:%q", name), `group:"leaderfx"`),
 	))
 }
 
-func (p Params) elect(name string, last []leader.Option) (*leader.Elector, *candidacy, error) {
-	if err := parseGraph(p.Graph).check(p); err != nil {
-		return nil, nil, err
+// Shards provides a [shard.Group] that starts and stops with the application, as the
+// Elector of [Module] does. It takes the same store and [Config], then its own name,
+// number of shards and opts. It does not need Module.
+func Shards(name string, shards int, opts ...leader.Option) fx.Option {
+	return fx.Provide(fx.Annotate(
+		func(p Params) (*shard.Group, *candidacy, error) {
+			return provide(p, func(store leader.Store) (*shard.Group, error) {
+				return shard.New(store, name, shards, p.options(opts)...)
+			})
+		},
+		fx.ResultTags("", `group:"leaderfx"`),
+	))
+}
+
+// provide makes a candidate on the application's store, and ties it to the lifecycle.
+func provide[C candidate](p Params, construct func(leader.Store) (C, error)) (C, *candidacy, error) {
+	var none C
+	if err := p.check(); err != nil {
+		return none, nil, err
 	}
 	store, made, err := p.store()
 	if err != nil {
-		return nil, nil, err
+		return none, nil, err
 	}
 	c := &candidacy{store: store, ownsStore: made}
-	opts := []leader.Option{leader.WithLogger(p.Logger), leader.WithAddress(p.Config.Address)}
-	if p.Config.ID != "" {
-		opts = append(opts, leader.WithID(p.Config.ID))
+	result, err := construct(store)
+	if err != nil {
+		return none, nil, errors.Join(err, c.closeStore())
 	}
-	if p.Config.TTL != 0 {
-		opts = append(opts, leader.WithTTL(p.Config.TTL))
-	}
-	if c.elector, err = leader.New(store, name, slices.Concat(opts, p.Config.Options, last)...); err != nil {
-		return nil, nil, errors.Join(err, c.closeStore())
-	}
+	c.candidate = result
 	p.Lifecycle.Append(fx.StartStopHook(c.startUnlessDeferred, c.stop))
-	return c.elector, c, nil
-}
-
-// store returns the application's store, or else makes one.
-func (p Params) store() (store leader.Store, made bool, err error) {
-	store = p.Store
-	if store == nil && p.RedisStore != nil {
-		store = p.RedisStore
-	}
-	var rdb redis.UniversalClient
-	switch {
-	case store != nil && len(p.Config.StoreOptions) > 0:
-		return nil, false, errors.New("leaderfx: Config.StoreOptions cannot apply to the store that the application provides: give them to its constructor")
-	case store != nil:
-		return store, false, nil
-	case p.UniversalClient != nil:
-		rdb = p.UniversalClient
-	case p.Client != nil:
-		rdb = p.Client
-	case p.ClusterClient != nil:
-		rdb = p.ClusterClient
-	default:
-		return nil, false, errors.New("leaderfx: no store: provide a leader.Store, redis.UniversalClient, *redis.Client or *redis.ClusterClient, " +
-			"under exactly that type and without a name")
-	}
-	if store, err = redisstore.New(rdb, p.Config.StoreOptions...); err != nil {
-		return nil, false, fmt.Errorf("leaderfx: making a store with Config.StoreOptions: %w", err)
-	}
-	return store, true, nil
+	return result, c, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/memstore"
+	"github.com/tenure/tenure/shard"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -126,14 +128,14 @@ func TestCampaignHandsEveryElectionOverAtOnce(t *testing.T) {
 		var reports *leader.Elector
 		app, main := start(t, on(store), leaderfx.Named("reports"), named("reports", &reports), leaderfx.Campaign)
 		synctest.Wait()
-		heirs := []*leader.Elector{testenv.StartElector(t, store, "master"), testenv.StartElector(t, store, "reports")}
+		successors := []*leader.Elector{testenv.StartElector(t, store, "master"), testenv.StartElector(t, store, "reports")}
 		slowToDrain(t, main, 4*time.Second)
 		slowToDrain(t, reports, 4*time.Second)
 		began := time.Now()
 		testenv.Must(t, app.Stop(t.Context()))
 		synctest.Wait()
-		if took := time.Since(began); took != 4*time.Second || !heirs[0].IsLeader() || !heirs[1].IsLeader() {
-			t.Errorf("after %v: %+v, %+v", took, heirs[0].Status(), heirs[1].Status())
+		if took := time.Since(began); took != 4*time.Second || !successors[0].IsLeader() || !successors[1].IsLeader() {
+			t.Errorf("after %v: %+v, %+v", took, successors[0].Status(), successors[1].Status())
 		}
 	})
 }
@@ -211,6 +213,45 @@ func TestModuleIsLazyAndCampaignAsksForIt(t *testing.T) {
 				t.Errorf("a leader: %v, want %v", led, stands)
 			}
 			testenv.Must(t, app.Stop(t.Context()))
+		})
+	}
+}
+
+func TestShardsStartAndStopWithTheApplication(t *testing.T) {
+	for _, last := range []fx.Option{fx.Options(), leaderfx.Campaign} {
+		synctest.Test(t, func(t *testing.T) {
+			const shards = 8
+			store := memstore.New()
+			node := func(id string) (*fx.App, *atomic.Int64) {
+				working := new(atomic.Int64)
+				app := fx.New(fx.NopLogger, on(store), fx.Supply(leaderfx.Config{ID: id}, slog.New(slog.DiscardHandler)),
+					leaderfx.Shards("tenants", shards),
+					fx.Invoke(func(lc fx.Lifecycle, g *shard.Group) {
+						if g.ID() != id || g.Name() != "tenants" {
+							t.Errorf("the group is %q on node %q", g.Name(), g.ID())
+						}
+						lc.Append(leaderfx.WhileOwner(g, func(ctx context.Context, _ int) error {
+							working.Add(1)
+							defer working.Add(-1)
+							<-ctx.Done()
+							return nil
+						}))
+					}), last)
+				testenv.Must(t, app.Start(t.Context()))
+				return app, working
+			}
+			a, onA := node("a")
+			b, onB := node("b")
+			time.Sleep(time.Minute)
+			if onA.Load() != shards/2 || onB.Load() != shards/2 {
+				t.Errorf("the nodes work on %d and %d shards", onA.Load(), onB.Load())
+			}
+			testenv.Must(t, a.Stop(t.Context()))
+			time.Sleep(time.Second) // well under a TTL
+			if onA.Load() != 0 || onB.Load() != shards {
+				t.Errorf("after a stop the nodes work on %d and %d shards", onA.Load(), onB.Load())
+			}
+			testenv.Must(t, b.Stop(t.Context()))
 		})
 	}
 }

@@ -3,7 +3,10 @@ package leaderfx_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"log/slog"
+	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -16,7 +19,9 @@ import (
 	"github.com/tenure/tenure/ginmw"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
+	"github.com/tenure/tenure/leader/kubestore"
 	"github.com/tenure/tenure/leader/memstore"
+	"github.com/tenure/tenure/leader/pgstore"
 	"github.com/tenure/tenure/leader/redisstore"
 	"github.com/tenure/tenure/leader/zkstore"
 )
@@ -38,19 +43,21 @@ func TestMistakesFailStartUpAndNameTheCause(t *testing.T) {
 		"under exactly that type": {fx.Provide(memstore.New)},
 
 		// fx would leave each of these out without a word.
-		"leader.Store cannot be made, because nothing provides leaderfx_test.settings": {
-			client, fx.Provide(func(settings) leader.Store { return nil })},
-		"leader.Store cannot be made, because nothing provides *leaderfx_test.secrets": {
-			client, fx.Module("stores", fx.Provide(
-				func(*secrets) settings { return settings{} },
-				fx.Annotate(func(settings) *memstore.Store { return nil }, fx.As(new(leader.Store)))))},
-		"leaderfx.Config cannot be made, because nothing provides string[name=env]": {
-			store, fx.Provide(fx.Annotate(func(string) leaderfx.Config { return leaderfx.Config{} }, fx.ParamTags(`name:"env"`)))},
-		"redis.UniversalClient cannot be made": {client, fx.Provide(func(settings) redis.UniversalClient { return nil })},
-		"*redis.Client cannot be made":         {fx.Provide(redis.NewClient)},
-		"*zkstore.Store would go unused":       {client, fx.Provide(func() *zkstore.Store { return nil })},
-		"*leaderfx.Config would go unused":     {store, fx.Supply(&leaderfx.Config{Name: "billing"})},
-		"StoreOptions cannot apply":            {store, prefix("app:")},
+		"leader.Store arrived empty": {client, fx.Module("stores", fx.Provide(
+			func(*secrets) settings { return settings{} },
+			fx.Annotate(func(settings) *memstore.Store { return nil }, fx.As(new(leader.Store)))))},
+		"*redisstore.Store arrived empty": {client, private(settings{}), fx.Provide(func(settings) *redisstore.Store { return nil })},
+		"*redis.Client arrived empty":     {fx.Provide(redis.NewClient)},
+		"leaderfx.Config arrived empty": {
+			store, private(settings{}), fx.Provide(func(settings) leaderfx.Config { return leaderfx.Config{Name: "billing"} })},
+		"For the defaults, provide none":   {store, fx.Supply(leaderfx.Config{})},
+		"*leaderfx.Config would go unused": {store, fx.Supply(&leaderfx.Config{Name: "billing"})},
+		"*zkstore.Store would go unused":   {client, fx.Provide(func() *zkstore.Store { return nil })},
+		"*pgstore.Store would go unused":   {client, fx.Provide(func() *pgstore.Store { return nil })},
+		"*kubestore.Store would go unused": {fx.Provide(kubestore.InCluster)},
+		"0 shards are out of range":        {store, leaderfx.Shards("tenants", 0)},
+		"needs a group":                    {store, fx.Invoke(func(lc fx.Lifecycle) { lc.Append(leaderfx.WhileOwner(nil, nil)) })},
+		"StoreOptions cannot apply":        {store, prefix("app:")},
 
 		"prefix \"{\" is not usable": {client, prefix("{")},
 		"TTL 5ns is out of range":    {client, fx.Supply(leaderfx.Config{TTL: 5})},
@@ -73,20 +80,51 @@ func TestMistakesFailStartUpAndNameTheCause(t *testing.T) {
 	}
 }
 
-func TestWhatIsEmptyOnPurposeIsNoMistake(t *testing.T) {
-	type params struct {
-		fx.In
-		Settings settings  `optional:"true"`
-		Secrets  []secrets `group:"none"`
+// private provides a value to a module that has nothing else.
+func private[T any](value T) fx.Option {
+	return fx.Module("private", fx.Provide(fx.Private, func() T { return value }), fx.Invoke(func(T) {}))
+}
+
+func TestValidApplicationsAreNotRefused(t *testing.T) {
+	rdb := redis.NewClient(&redis.Options{Addr: testenv.FreeAddr(t)})
+	testenv.CloseLater(t, rdb)
+	store := on(memstore.New())
+	for name, opt := range map[string]fx.Option{
+		"a private *Config":  fx.Options(store, private(&leaderfx.Config{Name: "unrelated"})),
+		"a private client":   fx.Options(fx.Supply(rdb), private[redis.UniversalClient](rdb)),
+		"a Config by name":   fx.Options(store, fx.Supply(fx.Annotated{Name: "other", Target: leaderfx.Config{}})),
+		"a second store":     fx.Options(store, fx.Provide(func() *pgstore.Store { return nil })),
+		"no logger or Redis": fx.Options(store, fx.Provide(func() *slog.Logger { return nil }, func() *redis.Client { return nil })),
+		"a broken bystander": fx.Options(store, fx.Provide(func(secrets) int { return 0 })),
+		"a Config made from a pointer": fx.Options(store, fx.Supply(&leaderfx.Config{ID: "n1"}),
+			fx.Provide(func(c *leaderfx.Config) leaderfx.Config { return *c })),
+	} {
+		var e *leader.Elector
+		opts := fx.Options(fx.NopLogger, fx.Provide(leaderfx.Module), opt, fx.Populate(&e), leaderfx.Campaign)
+		app := fx.New(opts)
+		if err := errors.Join(fx.ValidateApp(opts), app.Start(t.Context()), app.Stop(t.Context())); err != nil || e.Name() != "master" {
+			t.Errorf("%s: %v", name, err)
+		}
 	}
-	opts := fx.Options(
-		fx.NopLogger,
-		fx.Provide(leaderfx.Module, func(params, ...string) leaderfx.Config { return leaderfx.Config{} }),
-		fx.Provide(func(fx.Lifecycle) *slog.Logger { return nil }, func() *redis.Client { return nil }),
-		fx.Provide(func(secrets) int { return 0 }), // broken, but not the module's concern
-		on(memstore.New()), leaderfx.Named("reports"), leaderfx.Campaign)
-	testenv.Must(t, fx.New(opts).Err())
-	testenv.Must(t, fx.ValidateApp(opts))
+}
+
+func TestClientThatIsPassedOverIsLogged(t *testing.T) {
+	rdb := redis.NewClient(&redis.Options{Addr: testenv.FreeAddr(t)})
+	testenv.CloseLater(t, rdb)
+	var logged testenv.Buffer
+	start(t, fx.Supply(rdb), fx.Provide(func(settings) redis.UniversalClient { return nil }), fx.Replace(slog.New(slog.NewTextHandler(&logged, nil))))
+	if !strings.Contains(logged.String(), "redis.UniversalClient arrived empty") {
+		t.Errorf("the log is %q", logged.String())
+	}
+}
+
+func TestOnlyRedisIsLinked(t *testing.T) {
+	testenv.Long(t)
+	deps, err := exec.Command("go", "list", "-deps", ".").Output()
+	testenv.Must(t, err)
+	if found := regexp.MustCompile(`pgx|zookeeper|kubestore|gin-gonic|asynq`).Find(deps); found != nil {
+		t.Errorf("leaderfx links %s", found)
+	}
 }
 
 func TestConfigReachesEveryElector(t *testing.T) {

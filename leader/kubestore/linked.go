@@ -1,0 +1,5 @@
+package kubestore
+
+import "github.com/tenure/tenure/internal/linked"
+
+func init() { linked.Stores = append(linked.Stores, "*kubestore.Store") }
