@@ -26,6 +26,7 @@ type dossier struct {
 	claimedAt   time.Duration // when it last asked for a term
 
 	lore          lore
+	ownTTL        time.Duration // zero for an observer
 	ttlShownAt    time.Duration // when it last heard of a TTL as long as that of its lore
 	highestShown  int64
 	announcements int
@@ -164,6 +165,9 @@ func (s *sim) checkRequest(r *request) {
 	if p := r.p; r.op == "release" && len(p.tasks) > 0 {
 		s.failf("early release: %s released before %v had returned", p.name, p.tasks[0])
 	}
+	if r.op != "line" && r.TTL < r.lore.ttl {
+		s.failf("forgotten TTL: %s would wait %v after a loss, and has lately been shown a TTL of %v", r.p.name, r.TTL, r.lore.ttl)
+	}
 	if r.op == "swap" && !r.Leading {
 		r.p.claimedAt = s.now
 	}
@@ -200,8 +204,8 @@ func (p *process) hears(data stored, latest bool) {
 		}
 		p.lore = p.lore.with(data.lore)
 	}
-	if data.State == leader.Held && !p.observer && p.s.now-p.ttlShownAt > p.lore.ttl*7/5 {
-		p.lore.ttl = p.self.TTL
+	if data.State == leader.Held && p.s.now-p.ttlShownAt > p.lore.ttl*7/5 {
+		p.lore.ttl = p.ownTTL
 	}
 	p.highestShown = max(p.highestShown, data.Token)
 }

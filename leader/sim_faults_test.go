@@ -16,6 +16,7 @@ func (s *sim) scheduleFaults() {
 		(*process).work, (*process).resign, (*process).transfer, (*process).stop, (*process).failLoop, (*process).withdraw,
 		(*process).crash, (*process).pause, (*process).stepClock, (*process).wake,
 		(*process).partition, (*process).partition, (*process).slowDown, (*process).flush, (*process).failOver,
+		(*process).evict, (*process).resendRelease,
 	} {
 		if s.chance(0.5) {
 			kinds = append(kinds, kind)
@@ -238,6 +239,21 @@ func (p *process) flush() {
 	if p.s.chance(0.7) { // or else only the record is evicted
 		clear(srv.seats)
 	}
+}
+
+// evict has the server drop the record after each write for a while, as a full Redis may.
+func (p *process) evict() {
+	s, srv := p.s, p.s.store.primary
+	srv.evictsUntil = s.now + s.spell()
+	s.logf(srv.name, "evicts the record for %v", srv.evictsUntil-s.now)
+	srv.data, srv.unused = stored{}, false
+}
+
+// resendRelease has p resign just as the server restarts empty. The release is applied,
+// its reply is lost, and the client library sends it again.
+func (p *process) resendRelease() {
+	p.resendsRelease = true
+	p.resign()
 }
 
 // failOver replaces the primary by a server that may lag. With voters, the old

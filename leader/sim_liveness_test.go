@@ -39,7 +39,8 @@ func (s *sim) awaitLeader() {
 				s.failf("wrong leader: %s names %+v, and %s leads", p.name, got, head.name)
 			}
 		}
-		oneOf(s, s.handOver, s.handOver, s.handOver, s.loseData, s.loseData, s.crashLeader, s.failEverywhere, s.crashSuccessor)(head)
+		oneOf(s, s.handOver, s.handOver, s.handOver, s.loseData, s.loseData, s.crashLeader, s.failEverywhere, s.crashSuccessor,
+			s.startAmongTheDead, s.forgetOldTTLs, s.slowLink)(head)
 	}
 }
 
@@ -129,6 +130,56 @@ func (s *sim) failEverywhere(*process) {
 	}
 	handover, _ := s.handoverTime()
 	s.limitGaps("while every function fails", 2*handover+8*s.lag(), 3*s.longest)
+}
+
+// startAmongTheDead checks that a node which starts long after all others have crashed
+// names none of them as leader, and leads once it has waited out the last one's TTL.
+func (s *sim) startAmongTheDead(head *process) {
+	for len(s.procs) > 0 {
+		s.procs[0].logf("exits for good")
+		s.kill(s.procs[0])
+	}
+	s.after(s.longest*11/10, func() {
+		s.start(0)
+		s.after(head.self.TTL/2, func() {
+			s.catchUp()
+			if named, ok := s.procs[0].Leader(); ok {
+				s.failf("wrong leader: %s names %+v, who crashed before it started", s.procs[0].name, named)
+			}
+			claim, _ := s.handoverTime()
+			s.limitGaps("after the TTL of a leader that crashed earlier", head.self.TTL*11/20+claim+4*s.lag(), 0)
+		})
+	})
+}
+
+// forgetOldTTLs checks that under a steady leader, every node forgets the TTLs of earlier ones.
+func (s *sim) forgetOldTTLs(head *process) {
+	s.after(2*s.longest, func() {
+		s.catchUp()
+		s.over = true
+		for _, p := range s.procs {
+			if got := p.Status().TTL; got != max(p.self.TTL, head.self.TTL) {
+				s.failf("old TTL: after a loss of data %s would wait %v, which no lease can last", p.name, got)
+			}
+		}
+	})
+}
+
+// slowLink checks that a leader keeps its term when a round trip takes a tenth of the TTL.
+func (s *sim) slowLink(head *process) {
+	if head.pollsRarely() {
+		s.handOver(head)
+		return
+	}
+	token := head.token
+	s.latency = s.shortest / 20
+	s.logf("", "the latency is now %v", s.latency)
+	head.after(2*s.longest, func() {
+		s.over = true
+		if s.leader() != head || head.token != token {
+			s.failf("needless change: %s lost its term on a slow link", head.name)
+		}
+	})
 }
 
 // mayRestore reports whether a loss of data must leave head its term. A placeholder with

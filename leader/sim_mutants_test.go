@@ -3,15 +3,25 @@ package leader_test
 import (
 	"encoding/json"
 	"flag"
+	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/tenure/tenure/internal/testenv"
 )
 
-var mutate = flag.Bool("mutants", false, "run the simulation on each mutant, which takes minutes")
+var (
+	mutate      = flag.Bool("mutants", false, "run the simulation on each mutant, which takes minutes")
+	mutantSeeds = flag.String("mutant-seeds", "1-100000", "the seeds of which one must fail on each mutant")
+)
 
 // A mutant is the source with one rule of the protocol, or one detail, taken out.
 type mutant struct{ name, file, old, new string }
@@ -48,6 +58,7 @@ var mutants = []mutant{
 	{"3 a placeholder is free", "view.go", "		return e.longestTTL()\n", "		return 0\n"},
 	{"3 a placeholder lasts one's own TTL", "view.go", "		return e.longestTTL()\n", "		return e.self.TTL\n"},
 	{"3 a TTL is forgotten at once", "view.go", "now.mono-seenAt > ttl*3/2", "ttl != v.TTL"},
+	{"3 a TTL is never forgotten", "view.go", "now.mono-seenAt > ttl*3/2", "false"},
 	{"3 a release that met a placeholder is not tried again", "request.go", "reply.Once && t.hasLease(now)", "false"},
 	{"3 a release that may have been repeated is tried again", "request.go", "reply.Once && t.hasLease(now)", "t.hasLease(now)"},
 	{"3 a rollback goes unnoticed", "kvstore/record.go", " || stored.Epoch != e.Epoch", ""},
@@ -95,40 +106,43 @@ var mutants = []mutant{
 
 	{"crash detection: the holder ignores a cut", "listener.go", "end := now.add(cutGrace)", "end := now.add(never)"},
 	{"crash detection: a cut spares requests under way", "listener.go", "sent.leaseEnd = earlier(sent.leaseEnd, end)", "_ = sent"},
-	{"crash detection: no margin", "listener.go", "(cutNotice + cutGrace) * 20 / 19", "cutNotice + cutGrace"},
+	{"crash detection: no margin", "view.go", "now.mono+goneWait", "now.mono+cutNotice+cutGrace"},
 
 	{"no pause after an error", "request.go", "now.mono + min(e.renewInterval, e.self.TTL/20)", "0"},
+	{"no pause while the store evicts", "request.go", "r.losses > maxLosses", "false"},
+	{"a crashed holder is named as leader", "view.go", "v.writtenAt+r.TTL", "now.mono+r.TTL"},
+	{"a record of unknown age is fresh", "view.go", "case atMost < s.TTL:", "case true:"},
+	{"a request times out on a slow link", "request.go", "min(e.self.TTL/3, 5*time.Second)", "e.self.TTL / 11"},
 	{"a function that fails everywhere leaves no leader", "campaign.go", "case e.mayLead() && now.mono >= e.claimAt(now):", "case e.standing(now) && now.mono >= e.claimAt(now):"},
 	{"a paused node leads", "campaign.go", "e.stopping || e.paused ||", "e.stopping ||"},
 }
 
-// TestMutants always checks that each patch still applies. With -mutants it builds
-// each through an overlay, and fails unless the simulation does.
+// TestMutants always checks that each patch still applies. With -mutants it builds one
+// program that holds them all, runs the simulation on each, and fails unless that does.
 func TestMutants(t *testing.T) {
+	overlay := map[string]string{}
+	for _, m := range mutants {
+		if path, err := filepath.Abs(m.file); err != nil {
+			t.Fatal(err)
+		} else if overlay[path] == "" {
+			overlay[path] = writeTemp(t, withMutants(t, m.file))
+		}
+	}
+	if !*mutate || t.Failed() {
+		return
+	}
+	config, err := json.Marshal(map[string]map[string]string{"Replace": overlay})
+	testenv.Must(t, err)
+	program := filepath.Join(t.TempDir(), "mutants")
+	if out, err := exec.Command("go", "test", "-c", "-o", program, "-overlay", writeTemp(t, string(config)), "-vet=off").CombinedOutput(); err != nil {
+		t.Fatalf("building the mutants: %v\n%s", err, out)
+	}
 	caught := regexp.MustCompile(`seed \d+ failed: .*`)
 	for _, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
-			source, err := os.ReadFile(m.file)
-			if err != nil {
-				t.Fatal(err)
-			}
-			if n := strings.Count(string(source), m.old); n != 1 {
-				t.Fatalf("%s has %q %d times: make the mutant fit the source again", m.file, m.old, n)
-			}
-			if !*mutate {
-				return
-			}
-			patched := writeTemp(t, []byte(strings.Replace(string(source), m.old, m.new, 1)))
-			original, err := filepath.Abs(m.file)
-			if err != nil {
-				t.Fatal(err)
-			}
-			overlay, err := json.Marshal(map[string]map[string]string{"Replace": {original: patched}})
-			if err != nil {
-				t.Fatal(err)
-			}
-			out, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", writeTemp(t, overlay), "-vet=off", "-count=1",
-				"-run", "^TestSimulation$", ".", "-seeds", "1-100000").CombinedOutput()
+			cmd := exec.CommandContext(t.Context(), program, "-test.run", "^TestSimulation$", "-seeds", *mutantSeeds)
+			cmd.Env = append(os.Environ(), "MUTANT="+m.name)
+			out, err := cmd.CombinedOutput()
 			switch verdict := caught.Find(out); {
 			case err == nil:
 				t.Error("the mutant survived")
@@ -141,10 +155,46 @@ func TestMutants(t *testing.T) {
 	}
 }
 
-func writeTemp(t *testing.T, data []byte) string {
-	name := filepath.Join(t.TempDir(), "file")
-	if err := os.WriteFile(name, data, 0o600); err != nil {
-		t.Fatal(err)
+// withMutants returns the source of a file in which each function that has mutants
+// chooses among its bodies by the environment variable MUTANT.
+func withMutants(t *testing.T, file string) string {
+	data, err := os.ReadFile(file)
+	testenv.Must(t, err)
+	source := string(data)
+	tree, err := parser.ParseFile(token.NewFileSet(), file, source, 0)
+	testenv.Must(t, err)
+	offset := func(p token.Pos) int { return int(p - tree.FileStart) }
+	chosen := "mutantOf" + strings.TrimSuffix(filepath.Base(file), ".go")
+
+	patched, fitted := source, map[string]int{}
+	for _, decl := range slices.Backward(tree.Decls) {
+		f, ok := decl.(*ast.FuncDecl)
+		if !ok {
+			continue
+		}
+		from, to := offset(f.Body.Lbrace)+1, offset(f.Body.Rbrace)
+		body, cases := source[from:to], ""
+		for _, m := range mutants {
+			if m.file == file && strings.Contains(body, m.old) {
+				fitted[m.name] += strings.Count(body, m.old)
+				cases += fmt.Sprintf("case %q: %s\n", m.name, strings.Replace(body, m.old, m.new, 1))
+			}
+		}
+		if cases != "" {
+			patched = fmt.Sprintf("%s switch %s {\n%sdefault: %s\n}%s", patched[:from], chosen, cases, body, patched[to:])
+		}
 	}
+	for _, m := range mutants {
+		if m.file == file && fitted[m.name] != 1 {
+			t.Errorf("the functions of %s have %q %d times: make the mutant %q fit the source again", file, m.old, fitted[m.name], m.name)
+		}
+	}
+	at := offset(tree.Name.End())
+	return fmt.Sprintf("%s; import env \"os\"%s\nvar %s = env.Getenv(\"MUTANT\")\n", patched[:at], patched[at:], chosen)
+}
+
+func writeTemp(t *testing.T, text string) string {
+	name := filepath.Join(t.TempDir(), "file")
+	testenv.Must(t, os.WriteFile(name, []byte(text), 0o600))
 	return name
 }

@@ -16,6 +16,8 @@ type connection struct {
 	calls   int
 	hungUp  bool // the store knows that the process has gone
 
+	resendsRelease bool // its next release is applied both before and after a loss of data
+
 	watch       kvstore.Observer
 	hearing     stored // what watch is being told
 	hearingVote time.Time
@@ -197,7 +199,8 @@ func exchange[T any](ctx context.Context, r *request, serve func(*visit) (T, err
 		return result, errInjected
 	}
 	m := &message{done: make(chan struct{})}
-	arrive := func() {
+	var arrive func()
+	arrive = func() {
 		v := &visit{request: r, srv: s.store.primary, copies: m.copies}
 		if s.voters {
 			v.srv = r.route
@@ -205,7 +208,17 @@ func exchange[T any](ctx context.Context, r *request, serve func(*visit) (T, err
 		if v.srv == nil || v.srv.down || !s.assumable(r, v.srv) {
 			return
 		}
+		before := v.srv.data.rev
 		reply, err := serve(v)
+		if p.resendsRelease && r.op == "release" && v.srv.data.rev != before && s.stormy() {
+			p.resendsRelease = false
+			m.copies++
+			s.after(min(s.upTo(8*s.latency), s.calm-s.now), func() {
+				p.flush()
+				arrive()
+			})
+			return
+		}
 		s.carry(p, p.deafUntil, func(delay time.Duration) {
 			s.schedule(event{at: s.now + delay, p: p, unless: &m.answered, run: func() {
 				if v.shown != nil {

@@ -74,7 +74,7 @@ func (s *sim) start(node int) {
 	if p.observer {
 		opts = append(opts, leader.WithObserveOnly())
 	} else {
-		p.lore.ttl = ttl
+		p.lore.ttl, p.ownTTL = ttl, ttl
 	}
 	var err error
 	if p.Elector, err = leader.New(simStore{p}, simElection, opts...); err != nil {

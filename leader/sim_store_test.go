@@ -33,6 +33,8 @@ type server struct {
 	past   []stored          // what a rollback can bring back
 	seats  map[string]stored // by nonce
 	voted  map[*process]time.Time
+
+	evictsUntil time.Duration
 }
 
 // stored is an entry, and what the model knows of it.
@@ -163,6 +165,9 @@ func (s *sim) writeRecord(v *visit, data stored, notify bool) {
 	s.logf(srv.name, "applies request %d of %s: %v", v.Seq, v.p.name, shown{s, leader.Snapshot{Record: data.Record}})
 	if !s.silent && (notify || !s.remote) {
 		s.announce(srv, data)
+	}
+	if s.now < srv.evictsUntil {
+		s.after(0, func() { srv.data = stored{} })
 	}
 }
 
