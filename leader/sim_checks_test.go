@@ -20,10 +20,10 @@ type verdict struct {
 // A dossier is what the checks remember of a process. None of it is taken from
 // the Elector's own state, which a bug could make agree with itself.
 type dossier struct {
-	token       int64         // of its last term
-	steppedDown int64         // the last term that it was told to end
-	ended       int64         // the last term that it was seen not to lead
-	claimedAt   time.Duration // when it last asked for a term
+	token       int64 // of its last term
+	steppedDown int64 // the last term that it was told to end
+	ended       int64 // the last term that it was seen not to lead
+	claimed     int64 // the last term that it asked for
 
 	lore          lore
 	ownTTL        time.Duration // zero for an observer
@@ -169,7 +169,7 @@ func (s *sim) checkRequest(r *request) {
 		s.failf("forgotten TTL: %s would wait %v after a loss, and has lately been shown a TTL of %v", r.p.name, r.TTL, r.lore.ttl)
 	}
 	if r.op == "swap" && !r.Leading {
-		r.p.claimedAt = s.now
+		r.p.claimed = r.token
 	}
 	s.checkPace(r.p)
 }

@@ -236,7 +236,6 @@ func (s *sim) handOver(head *process) {
 	}
 	backingOff := slices.ContainsFunc(s.procs, func(p *process) bool { return p.failed && p != head && !s.inLine(p) })
 	var work *task
-	began := s.now
 	head.after(0, func() { work = head.do(context.Background(), lasts) })
 	head.after(0, func() {
 		head.logf("calls Resign")
@@ -258,7 +257,7 @@ func (s *sim) handOver(head *process) {
 			// A node that backs off is not in line, and one that polls rarely may be passed over.
 		case next == head:
 			s.failf("slow handover: %s leads again", head.name)
-		case next.claimedAt >= began && !mayAsk:
+		case next.claimed == next.token && !mayAsk:
 			s.failf("slow handover: %s made a request of its own before it led", next.name)
 		case slices.ContainsFunc(s.procs, func(p *process) bool { return p != head && !p.observer && p.self.Priority > next.self.Priority }):
 			s.failf("wrong successor: %s leads, and another has a higher priority", next.name)

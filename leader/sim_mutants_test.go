@@ -137,19 +137,24 @@ func TestMutants(t *testing.T) {
 	if out, err := exec.Command("go", "test", "-c", "-o", program, "-overlay", writeTemp(t, string(config)), "-vet=off").CombinedOutput(); err != nil {
 		t.Fatalf("building the mutants: %v\n%s", err, out)
 	}
-	caught := regexp.MustCompile(`seed \d+ failed: .*`)
+	run := func(mutant, seeds string) ([]byte, error) {
+		cmd := exec.CommandContext(t.Context(), program, "-test.run", "^TestSimulation$", "-seeds", seeds)
+		cmd.Env = append(os.Environ(), "MUTANT="+mutant)
+		return cmd.CombinedOutput()
+	}
+	caught := regexp.MustCompile(`seed (\d+) failed: .*`)
 	for _, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
-			cmd := exec.CommandContext(t.Context(), program, "-test.run", "^TestSimulation$", "-seeds", *mutantSeeds)
-			cmd.Env = append(os.Environ(), "MUTANT="+m.name)
-			out, err := cmd.CombinedOutput()
-			switch verdict := caught.Find(out); {
-			case err == nil:
-				t.Error("the mutant survived")
-			case verdict == nil:
-				t.Errorf("the simulation did not run: %v\n%s", err, out)
-			default:
-				t.Logf("%s", verdict)
+			out, err := run(m.name, *mutantSeeds)
+			verdict := caught.FindStringSubmatch(string(out))
+			if err == nil {
+				t.Fatal("the mutant survived")
+			} else if verdict == nil {
+				t.Fatalf("the simulation did not run: %v\n%s", err, out)
+			}
+			t.Log(verdict[0])
+			if _, err := run("", verdict[1]); err != nil {
+				t.Error("that seed also fails without the mutant")
 			}
 		})
 	}

@@ -208,9 +208,12 @@ func exchange[T any](ctx context.Context, r *request, serve func(*visit) (T, err
 		if v.srv == nil || v.srv.down || !s.assumable(r, v.srv) {
 			return
 		}
-		before := v.srv.data.rev
+		before, resends := v.srv.data.rev, p.resendsRelease && r.op == "release" && s.stormy()
+		if resends {
+			p.deafUntil = max(p.deafUntil, s.now+1) // it misses the announcement as well as the reply
+		}
 		reply, err := serve(v)
-		if p.resendsRelease && r.op == "release" && v.srv.data.rev != before && s.stormy() {
+		if resends && v.srv.data.rev != before {
 			p.resendsRelease = false
 			m.copies++
 			s.after(min(s.upTo(8*s.latency), s.calm-s.now), func() {
