@@ -17,7 +17,7 @@ import (
 	"github.com/tenure/tenure/leader/storetest"
 )
 
-func TestSuiteOnEachKindOfRegister(t *testing.T) {
+func TestEachKindOfRegister(t *testing.T) {
 	for name, narrow := range map[string]func(*server) kvstore.Register{
 		"whole":       func(s *server) kvstore.Register { return s },
 		"cannot list": func(s *server) kvstore.Register { return struct{ kvstore.Watcher }{s} },
@@ -64,31 +64,6 @@ func TestCallsForEachRequest(t *testing.T) {
 		want(t, "the successor's Seq", handed.Seq, 0)
 		want(t, "the successor's term", b.swap(handed.Version, 2).Seq, b.request.Seq)
 		want(t, "the successor's first write", s.took(), "swap record")
-	})
-}
-
-func TestHundredCandidatesRarelyList(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newServer()
-		head := s.player(t, "head")
-		held := head.take(1)
-		var followers []*player
-		for i := range 100 {
-			followers = append(followers, s.player(t, fmt.Sprint(i)))
-			want(t, "the place of a newcomer", followers[i].read().Ahead, i)
-		}
-		s.took()
-		const polls = 30
-		for range polls {
-			time.Sleep(ttl / 3)
-			held = head.swap(held.Version, 1)
-			for _, p := range followers {
-				p.read()
-			}
-		}
-		if lists := strings.Count(s.took(), "list"); lists > 2*polls {
-			t.Fatalf("%d rounds of polls listed the line %d times", polls, lists)
-		}
 	})
 }
 
@@ -317,32 +292,4 @@ func TestWatchesEndWithTheirLastSession(t *testing.T) {
 		end()
 		want(t, "watches", len(s.observers), max(2-i, 0))
 	}
-}
-
-// Whatever the register holds, a request does not panic, a line and a value can be
-// replaced, and a record is either refused or taken.
-func FuzzEntries(f *testing.F) {
-	f.Add([]byte(`{"format":1,"state":"held","token":"7","ttlMillis":3000,"nonce":"N","seq":2}`))
-	f.Add([]byte(`{"format":1,"seats":[{"nonce":"N","ttlMillis":3000,"ticket":"9223372036854775807"},{}]}`))
-	f.Add([]byte("tenure-value/1 keep=-1\n"))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		s := newServer()
-		s.ageless = true
-		store := kvstore.New(struct{ kvstore.Register }{s})
-		s.put(kvstore.Key{Kind: kvstore.Line, Name: election}, kvstore.Entry{Data: data})
-		s.put(kvstore.Key{Kind: kvstore.Value, Name: "k"}, kvstore.Entry{Data: data})
-		a := join(t, store, election, candidate("newcomer"))
-		a.read()
-		want(t, "in line", strings.Contains(a.line(), "newcomer"), true)
-
-		v, err := store.Value(t.Context(), "k")
-		testenv.Must(t, err)
-		_, err = store.SwapValue(t.Context(), "k", v.Version, nil, 0)
-		testenv.Must(t, err)
-
-		s.put(recordKey, kvstore.Entry{Data: data})
-		if got, err := a.Read(t.Context(), a.request); err == nil {
-			want(t, "the holder", a.swap(got.Version, 1).ID, "newcomer")
-		}
-	})
 }

@@ -10,25 +10,38 @@ import (
 	"github.com/tenure/tenure/leader"
 )
 
-// seatAttempts bounds what one request spends on a contended line.
-const seatAttempts = 8
+const (
+	// seatAttempts bounds what one request spends on a contended line.
+	seatAttempts = 8
+	// frontOfLine is how many candidates read the line at every poll that finds no renewal.
+	frontOfLine = 8
+)
 
 // A place is what a session knows of its own seat.
 type place struct {
 	seated bool // the register may hold a seat of this session
 	served bool // the session has held the record since it took that seat
-	page   page // as last written; zero if that is in doubt
+	page   page // the seats last sent and the entry last seen; zero until the line has been read
 
-	ahead     int
-	outranked bool
-	reviewAt  time.Time // until when those two may go unchecked
+	ahead      int
+	outranked  bool
+	reviewedAt time.Time // when the session last tried to check those two
+}
+
+// reviewDue reports whether a candidate should read the line again. Its place matters
+// little while the leader renews. Those far back read less often, so that a long line
+// costs little more than a short one, above all when the server is slow.
+func (p place) reviewDue(ttl time.Duration, renewed bool) bool {
+	ttls := p.ahead / frontOfLine
+	if renewed {
+		ttls = 1 + p.ahead
+	}
+	return time.Since(p.reviewedAt) >= ttl*time.Duration(ttls)
 }
 
 // keepPlace takes, refreshes or gives up the session's seat, as r and the record
-// require. A failure is left for the next request to mend.
-//
-// Refreshing a seat is one write. The line is also read unless the leader has merely
-// renewed, for until it stops doing so nobody acts on their place.
+// require. A failure is left for the next request to mend: if the write was applied
+// after all, the next one meets a conflict and reads the line.
 func (m *session) keepPlace(ctx context.Context, r leader.Request, rec record, renewed bool) place {
 	m.mu.Lock()
 	p := m.place
@@ -38,7 +51,11 @@ func (m *session) keepPlace(ctx context.Context, r leader.Request, rec record, r
 		// The line never delays a holder. Its seat lapses, or is dealt with after the release.
 		p = place{seated: p.seated, served: true, page: p.page}
 	} else if r.Standing || p.seated {
-		review := m.store.lister == nil || p.page.entry.Rev == "" || r.Standing && (!renewed || !time.Now().Before(p.reviewAt))
+		review := p.page.entry.Rev == "" // a deletion needs the revision
+		if r.Standing {
+			review = p.page.key == Key{} || p.reviewDue(m.self.TTL, renewed)
+		}
+		review = review || m.store.lister == nil
 		for range seatAttempts {
 			err := m.writeSeat(ctx, r, rec, &p, review)
 			if !errors.Is(err, leader.ErrConflict) {
@@ -58,6 +75,7 @@ func (m *session) keepPlace(ctx context.Context, r leader.Request, rec record, r
 func (m *session) writeSeat(ctx context.Context, r leader.Request, rec record, p *place, review bool) error {
 	own, pages := p.page, []page{p.page}
 	if review {
+		p.reviewedAt = time.Now()
 		var err error
 		if pages, err = m.readLine(ctx); err != nil {
 			return err
@@ -74,15 +92,14 @@ func (m *session) writeSeat(ctx context.Context, r leader.Request, rec record, p
 		if review {
 			line := lineOf(append(without(liveSeats(pages), mine.Nonce), mine), rec.Nonce)
 			s := rules.Snapshot(rec.Record, line, m.self)
-			// Those far back look less often, so that a long line costs little more than a short one.
-			p.ahead, p.outranked, p.reviewAt = s.Ahead, s.Outranked, time.Now().Add(m.self.TTL*time.Duration(1+s.Ahead))
+			p.ahead, p.outranked = s.Ahead, s.Outranked
 		}
 	} else if own.entry.Rev == "" {
 		*p = place{}
 		return nil
 	}
 
-	p.seated, p.page = true, page{}
+	p.seated, p.page = true, page{own.key, own.entry, seats}
 	written, err := m.store.swapPage(ctx, own, seats)
 	switch {
 	case err != nil:
