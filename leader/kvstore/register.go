@@ -131,7 +131,8 @@ type Watcher interface {
 // repeated or reordered.
 type Observer interface {
 	// Changed reports the entry that a write or a deletion left, as Get would have
-	// returned it. Writes without [Write.Notify] need not be reported.
+	// returned it. Writes without [Write.Notify] need not be reported. An entry of
+	// unknown Age is taken to be new, and so for a sign that its holder is alive.
 	Changed(e Entry)
 	// Missed says that a change may have gone unreported, as when the watch has
 	// just been established or restored.

@@ -7,20 +7,19 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
+	"github.com/tenure/tenure/internal/rules"
 	"github.com/tenure/tenure/leader"
 )
 
-const (
-	maxKeySize = 600
-	// A stored value begins with a line of this and the milliseconds for which it is kept.
-	valueHeader = "tenure-value/1 keep="
-)
+// A stored value begins with a line of valueHeader and the milliseconds for which it is kept.
+const valueHeader = "tenure-value/1 keep="
 
 // Value implements [leader.ValueStore].
 func (s *Store) Value(ctx context.Context, key string) (leader.Value, error) {
+	if err := rules.CheckValue(key, nil, 0); err != nil {
+		return leader.Value{}, fmt.Errorf("kvstore: %w", err)
+	}
 	e, err := s.getValue(ctx, key)
 	if err != nil {
 		return leader.Value{}, err
@@ -30,13 +29,8 @@ func (s *Store) Value(ctx context.Context, key string) (leader.Value, error) {
 
 // SwapValue implements [leader.ValueStore].
 func (s *Store) SwapValue(ctx context.Context, key, version string, data []byte, keep time.Duration) (leader.Value, error) {
-	switch {
-	case len(data) > leader.MaxValueSize:
-		return leader.Value{}, fmt.Errorf("kvstore: the value for %.64q has %d bytes: use at most %d", key, len(data), leader.MaxValueSize)
-	case !utf8.Valid(data):
-		return leader.Value{}, fmt.Errorf("kvstore: the value for %.64q is not UTF-8 text", key)
-	case keep < 0:
-		return leader.Value{}, fmt.Errorf("kvstore: the value for %.64q cannot be kept for %v: use zero to keep it for ever", key, keep)
+	if err := rules.CheckValue(key, data, keep); err != nil {
+		return leader.Value{}, fmt.Errorf("kvstore: %w", err)
 	}
 	old, err := s.getValue(ctx, key)
 	if err != nil {
@@ -59,9 +53,6 @@ func (s *Store) SwapValue(ctx context.Context, key, version string, data []byte,
 }
 
 func (s *Store) getValue(ctx context.Context, key string) (Entry, error) {
-	if key == "" || len(key) > maxKeySize || !utf8.ValidString(key) || strings.ContainsFunc(key, unicode.IsControl) {
-		return Entry{}, fmt.Errorf("kvstore: bad key %.64q: use 1 to %d bytes of UTF-8 without control characters", key, maxKeySize)
-	}
 	if err := s.ready(ctx); err != nil {
 		return Entry{}, err
 	}

@@ -23,7 +23,7 @@ var cases = []struct {
 	{"RecordWithAnOldTokenIsLost", recordWithAnOldTokenIsLost},
 	{"ReleaseEndsOneExactTerm", releaseEndsOneExactTerm},
 	{"ReleaseFollowsTheLine", releaseFollowsTheLine},
-	{"ReleaseHonoursTheHeir", releaseHonoursTheHeir},
+	{"ReleaseHonoursTheChosenSuccessor", releaseHonoursTheChosenSuccessor},
 	{"DepartedCandidatesLeaveTheLine", departedCandidatesLeaveTheLine},
 	{"ChangesAreAnnounced", changesAreAnnounced},
 	{"TextStaysText", textStaysText},
@@ -188,7 +188,7 @@ func releaseFollowsTheLine(e *election) {
 	}
 }
 
-func releaseHonoursTheHeir(e *election) {
+func releaseHonoursTheChosenSuccessor(e *election) {
 	a, b, c := e.join("a"), e.join("b"), e.join("c")
 	a.take(firstToken)
 	b.read()

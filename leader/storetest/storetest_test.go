@@ -20,20 +20,20 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // faults maps each way of breaking a store to a case that must notice it.
 var faults = map[string]string{
-	"swap ignores the version":   "SwapNeedsTheCurrentVersion",
-	"versions count from one":    "VersionsNeverRepeat",
-	"a lost record is free":      "LostRecordIsNotFree",
-	"placeholders forget":        "PlaceholderIsRaised",
-	"release ignores the token":  "ReleaseEndsOneExactTerm",
-	"release ignores the heir":   "ReleaseHonoursTheHeir",
-	"priority is ignored":        "ReleaseFollowsTheLine",
-	"nobody leaves the line":     "DepartedCandidatesLeaveTheLine",
-	"tokens are rounded":         "SwapNeedsTheCurrentVersion",
-	"names are cut at the slash": "TextStaysText",
-	"rollbacks go unnoticed":     "RecordWithAnOldTokenIsLost",
-	"the age is too high":        "AgeCountsFromTheLastChange",
-	"values ignore the version":  "ValueNeedsTheCurrentVersion",
-	"values are trimmed":         "ValuesStayText",
+	"swap ignores the version":      "SwapNeedsTheCurrentVersion",
+	"versions count from one":       "VersionsNeverRepeat",
+	"a lost record is free":         "LostRecordIsNotFree",
+	"placeholders forget":           "PlaceholderIsRaised",
+	"release ignores the token":     "ReleaseEndsOneExactTerm",
+	"release ignores the successor": "ReleaseHonoursTheChosenSuccessor",
+	"priority is ignored":           "ReleaseFollowsTheLine",
+	"nobody leaves the line":        "DepartedCandidatesLeaveTheLine",
+	"tokens are rounded":            "SwapNeedsTheCurrentVersion",
+	"names are cut at the slash":    "TextStaysText",
+	"rollbacks go unnoticed":        "RecordWithAnOldTokenIsLost",
+	"the age is too high":           "AgeCountsFromTheLastChange",
+	"values ignore the version":     "ValueNeedsTheCurrentVersion",
+	"values are trimmed":            "ValuesStayText",
 }
 
 const faultVariable = "STORETEST_FAULT"
@@ -132,7 +132,7 @@ func (b brokenSession) Release(ctx context.Context, r leader.Request, h leader.H
 	case "release ignores the token":
 		s, _ := b.Session.Read(ctx, r)
 		h.Token = s.Token
-	case "release ignores the heir":
+	case "release ignores the successor":
 		h.To = ""
 	}
 	return b.Session.Release(ctx, r, h)
