@@ -48,3 +48,27 @@ func Example() {
 	// before the election: 503
 	// as the leader: 200
 }
+
+// Gin copies a router's middleware into a group at the moment that it makes the group.
+func Example_groups() {
+	e, err := leader.New(memstore.New(), "billing") // not started, so it does not lead
+	if err != nil {
+		log.Fatal(err)
+	}
+	router := gin.New()
+
+	guard := ginmw.New(e)
+	public := router.Group("/public") // made before Use, so every node serves its routes
+	router.Use(guard.Only())
+	billing := router.Group("/billing") // made after Use, so only the leader does
+
+	for _, group := range []*gin.RouterGroup{public, billing} {
+		group.GET("", func(*gin.Context) {})
+		w := httptest.NewRecorder()
+		router.ServeHTTP(w, httptest.NewRequest(http.MethodGet, group.BasePath(), nil))
+		fmt.Println(group.BasePath(), w.Code)
+	}
+	// Output:
+	// /public 200
+	// /billing 503
+}

@@ -2,11 +2,16 @@ package httpmw_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+	"time"
 
 	"github.com/tenure/tenure/httpmw"
 	"github.com/tenure/tenure/leader"
@@ -54,6 +59,40 @@ func Example() {
 	body, _ := io.ReadAll(res.Body)
 	fmt.Println(string(body))
 	// Output: charged by first
+}
+
+// A node leaves the load balancer, hands over, and only then closes its server.
+func Example_stopping() {
+	const linger = 2 * time.Second // longer than the load balancer takes to notice
+	ctx := context.Background()
+	terminated, stop := signal.NotifyContext(ctx, syscall.SIGTERM)
+	defer stop()
+	e, err := leader.New(memstore.New(), "billing", leader.WithAddress("127.0.0.1:8080"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	var ready atomic.Bool
+	mux := http.NewServeMux()
+	mux.Handle("/", httpmw.New(e).Proxy(http.NotFoundHandler()))
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if !ready.Load() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	})
+	server := &http.Server{Addr: "127.0.0.1:8080", Handler: mux}
+	go func() { log.Print(server.ListenAndServe()) }()
+	if err := e.Start(); err != nil {
+		log.Fatal(err)
+	}
+	ready.Store(true)
+
+	<-terminated.Done()
+	ready.Store(false)
+	time.Sleep(linger)
+	err = errors.Join(e.Stop(ctx), server.Shutdown(ctx))
+	if err != nil {
+		log.Print(err)
+	}
 }
 
 func ExampleWithExempt() {
