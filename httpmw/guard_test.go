@@ -24,11 +24,17 @@ import (
 	"github.com/tenure/tenure/leader/memstore"
 )
 
-// TestBehaviour runs one table against both packages, on each protocol.
+// TestBehaviour runs one table against both packages, on both versions of HTTP.
 func TestBehaviour(t *testing.T) {
-	all := slices.Concat(guardBehaviours, routeBehaviours, faultBehaviours, streamBehaviours, middlewareBehaviours, outcomeBehaviours)
-	runBehaviours(t, all, frameworks, http1, http1TLS, http1OwnTransport, http2OwnTransport)
+	runBehaviours(t, allBehaviours, frameworks, http1, http2OwnTransport)
 }
+
+// ginmw has no part in how a follower connects.
+func TestBehaviourOnOtherConnections(t *testing.T) {
+	runBehaviours(t, allBehaviours, frameworks[:1], http1TLS, http1OwnTransport)
+}
+
+var allBehaviours = slices.Concat(guardBehaviours, routeBehaviours, faultBehaviours, streamBehaviours, middlewareBehaviours, outcomeBehaviours)
 
 func runBehaviours(t *testing.T, behaviours []func(*cluster), frameworks []framework, protocols ...protocol) {
 	t.Parallel()
