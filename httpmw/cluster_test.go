@@ -27,7 +27,6 @@ import (
 
 func TestMain(m *testing.M) {
 	gin.SetMode(gin.ReleaseMode)
-	replicaMain()
 	goleak.VerifyTestMain(m)
 }
 

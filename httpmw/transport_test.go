@@ -177,7 +177,7 @@ func largeHeadArrivesWhole(c *cluster) {
 }
 
 func concurrentClientsGetTheirOwnReplies(c *cluster) {
-	const each = 40
+	const clients, each = 8, 40
 	c.app = func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/slow" {
 			time.Sleep(15 * time.Millisecond)
