@@ -27,13 +27,13 @@ var errSteppingDown = fmt.Errorf("%w: stepping down", leader.ErrLeadershipLost)
 
 // lead runs next as a unit of work, and reports whether this node admitted it.
 func lead(e *leader.Elector, w http.ResponseWriter, r *http.Request, next http.Handler) bool {
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
 	var out *response
-	err := e.Do(r.Context(), func(work context.Context) error {
-		ctx, cancel := context.WithCancelCause(work)
-		defer cancel(nil)
-		out = &response{ResponseWriter: w, ctx: handlerContext{ctx, work}, cancel: cancel, begun: make(chan struct{})}
+	err := e.Do(ctx, func(work context.Context) error {
+		out = &response{ResponseWriter: w, ctx: work, cancel: cancel, begun: make(chan struct{})}
 		out.serve(next, r)
-		out.lost = !out.wrote && out.ctx.Err() != nil && errors.Is(context.Cause(ctx), leader.ErrLeadershipLost)
+		out.lost = !out.wrote && work.Err() != nil && errors.Is(context.Cause(work), leader.ErrLeadershipLost)
 		return nil
 	})
 	if err == nil && out.lost {
@@ -43,19 +43,6 @@ func lead(e *leader.Elector, w http.ResponseWriter, r *http.Request, next http.H
 		leadershipLost.write(w)
 	}
 	return err == nil
-}
-
-// A handlerContext is a child of work whose Err still reads the lease's clock.
-type handlerContext struct {
-	context.Context
-	work context.Context
-}
-
-func (c handlerContext) Err() error {
-	if c.work.Err() != nil {
-		<-c.Done()
-	}
-	return c.Context.Err()
 }
 
 // A response notes whether a handler has written, and whether it streams.
