@@ -153,8 +153,10 @@ func vanishedFollowerRunsNothing(c *cluster) {
 	c.wantEcho(c.post(a.url, "x", "Tenure-Forward", "1 1 abc body"), a, "x")
 	body, never := io.Pipe()
 	defer never.Close()
-	c.want(c.do(c.request(http.MethodPost, a.url, body, "Tenure-Forward", "1 1 abc body")), 503, "not_leader")
-	testenv.Must(c, a.Resign(c.Context()))
+	got := later(func() reply { return c.do(c.request(http.MethodPost, a.url, body, "Tenure-Forward", "1 1 abc body")) })
+	c.arrived(a, 2)
+	c.resign(a)
+	c.want(<-got, 503, "not_leader")
 	c.wantRuns(1)
 }
 

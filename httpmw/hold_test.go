@@ -3,6 +3,7 @@ package httpmw_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -75,4 +76,36 @@ func TestDefaultHoldCoversTheDrainTimeout(t *testing.T) {
 		equal(t, "status", w.Code, http.StatusOK)
 		equal(t, "held through the drain", time.Since(began) >= 30*time.Second, true)
 	})
+}
+
+func TestLeaderWaitsForABusyFollowerUnlessItDrains(t *testing.T) {
+	const never = time.Hour
+	for name, test := range map[string]struct {
+		bodyAfter, drainAfter, replyAfter time.Duration
+		status                            int
+	}{
+		"a busy follower":              {9 * time.Second, never, 9 * time.Second, 200},
+		"a vanished one":               {never, never, 10 * time.Second, 503},
+		"a quick one in a drain":       {time.Second, time.Millisecond, time.Second, 200},
+		"a vanished one in a drain":    {never, time.Millisecond, 2 * time.Second, 503},
+		"a vanished one, then a drain": {never, 5 * time.Second, 5 * time.Second, 503},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				c, l := newCluster(t, frameworks[0], http1), make(pipeListener)
+				c.client.Transport.(*http.Transport).DialContext = l.dial
+				e := elect(t, c.store, "a")
+				testenv.Leads(t, e)
+				c.serve(l, c.build(e, proxy, echo, nil))
+				body, upload := io.Pipe()
+				defer upload.Close()
+				defer time.AfterFunc(test.bodyAfter, func() { _ = upload.Close() }).Stop()
+				defer time.AfterFunc(test.drainAfter, func() { _ = e.Resign(t.Context()) }).Stop()
+				began := time.Now()
+				c.want(c.do(c.request(http.MethodPost, "http://a.test", body, "Tenure-Forward", "1 1 abc body")), test.status, "")
+				equal(c, "the reply came after", time.Since(began), test.replyAfter)
+				time.Sleep(time.Second) // The server lingers before it closes.
+			})
+		})
+	}
 }

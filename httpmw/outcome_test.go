@@ -297,11 +297,11 @@ func TestBurstIsNotCountedAsWaiting(t *testing.T) {
 	c.before = nil
 	b := c.add("b")
 	var load sync.WaitGroup
-	var served atomic.Int64
+	var report sync.Once
 	for range requests {
 		load.Go(func() {
-			if c.post(b.url, "x").code == http.StatusOK {
-				served.Add(1)
+			if got := c.post(b.url, "x"); got.code != http.StatusOK {
+				report.Do(func() { t.Errorf("a request got %d %s (%v)", got.code, got.body, got.err) })
 			}
 		})
 	}
@@ -309,6 +309,5 @@ func TestBurstIsNotCountedAsWaiting(t *testing.T) {
 	time.Sleep(300 * time.Millisecond)
 	open()
 	load.Wait()
-	equal(t, "requests served", served.Load(), requests)
 	c.wantRuns(int(requests))
 }

@@ -8,8 +8,12 @@ import (
 	"github.com/tenure/tenure/leader"
 )
 
-// confirmTimeout keeps a follower that has vanished from holding up a drain.
-const confirmTimeout = 2 * time.Second
+// A follower has this long to confirm a request. One that is only busy needs time,
+// but one that has vanished must not hold up a drain.
+const (
+	confirmTimeout         = 10 * time.Second
+	confirmTimeoutDraining = 2 * time.Second
+)
 
 // forwardedKey marks the context of a forwarded request, so that the guard of a
 // second election does not send it round in circles.
@@ -58,15 +62,22 @@ func (q *request) confirmed(r *http.Request, h hop) bool {
 		size += r.ContentLength // A body that is left unread would cost the connection.
 	}
 	// A deadline from the start would replace the server's own.
-	expired := make(chan struct{})
-	timer := time.AfterFunc(confirmTimeout, func() {
-		defer close(expired)
+	read, expired := make(chan struct{}), make(chan bool)
+	timer := time.AfterFunc(confirmTimeoutDraining, func() {
+		select {
+		case <-read:
+			expired <- false
+			return
+		case <-leader.Draining(r.Context()):
+		case <-time.After(confirmTimeout - confirmTimeoutDraining):
+		}
 		setReadDeadline(q.w, longAgo)
+		expired <- true
 	})
 	q.body.ReadCloser = r.Body
 	q.body.fill(size, size) // The server sends "100 Continue" at the first read.
-	if !timer.Stop() {
-		<-expired
+	close(read)
+	if !timer.Stop() && <-expired {
 		return false
 	}
 	r.Body = &q.body
