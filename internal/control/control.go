@@ -4,6 +4,7 @@ package control
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -17,6 +18,9 @@ const (
 
 	format = 1
 )
+
+// ErrLaterFormat means that a later release wrote the value, which must not be replaced.
+var ErrLaterFormat = errors.New("the cordons and transfer requests have a later format: upgrade this program")
 
 // Orders are all that operators ask of the nodes on one store.
 type Orders struct {
@@ -43,11 +47,14 @@ func Decode(data []byte) (Orders, error) {
 		return Orders{}, nil
 	}
 	var s stored
-	if err := json.Unmarshal(data, &s); err != nil {
+	err := json.Unmarshal(data, &s)
+	switch {
+	case s.Format > format:
+		return Orders{}, ErrLaterFormat
+	case err != nil:
 		return Orders{}, fmt.Errorf("the value %q is corrupt: %w", Key, err)
-	}
-	if s.Format != format {
-		return Orders{}, fmt.Errorf("the value %q has format %d, and this program reads format %d", Key, s.Format, format)
+	case s.Format != format:
+		return Orders{}, fmt.Errorf("the value %q is corrupt: it names no format", Key)
 	}
 	return s.Orders, nil
 }
