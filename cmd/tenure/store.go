@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -27,6 +29,7 @@ type fullStore interface {
 type client struct {
 	store   fullStore
 	timeout time.Duration
+	noLine  sync.Once // warns of a store that shows records, but refuses their lines
 }
 
 func (g *globals) open() (*client, error) {
@@ -41,7 +44,7 @@ func (g *globals) open() (*client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &client{store.(fullStore), g.timeout}, nil
+	return &client{store: store.(fullStore), timeout: g.timeout}, nil
 }
 
 // action makes a subcommand of fn. Its context ends when the user interrupts the program,
@@ -97,6 +100,10 @@ func (c *client) elections(ctx context.Context) (all []leader.Inspection, err er
 func (c *client) inspect(ctx context.Context, name string) (found leader.Inspection, err error) {
 	err = c.ask(ctx, func(ctx context.Context) (err error) {
 		found, err = c.store.Inspect(ctx, name)
+		if errors.Is(err, errors.ErrUnsupported) && exists(found) {
+			c.noLine.Do(func() { slog.Warn("the candidates are unknown", "error", err) })
+			return nil
+		}
 		return err
 	})
 	return found, err

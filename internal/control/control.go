@@ -48,6 +48,9 @@ func Decode(data []byte) (Orders, error) {
 	}
 	var s stored
 	err := json.Unmarshal(data, &s)
+	if err == nil {
+		_, err = s.Encode() // Package time reads some offsets that it refuses to write.
+	}
 	switch {
 	case s.Format > format:
 		return Orders{}, ErrLaterFormat

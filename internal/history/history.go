@@ -47,6 +47,9 @@ func Decode(data []byte) ([]Term, error) {
 	}
 	var s stored
 	err := json.Unmarshal(data, &s)
+	if err == nil {
+		_, err = json.Marshal(s) // Package time reads some offsets that it refuses to write.
+	}
 	switch {
 	case s.Format > format:
 		return nil, errLaterFormat
