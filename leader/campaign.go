@@ -107,7 +107,7 @@ func (e *Elector) withdrawn() (bool, error) {
 	switch {
 	case e.term != nil:
 		return e.term.err != nil, e.term.err
-	case e.requests.err != nil:
+	case e.requests.err != nil && !e.requests.inLine:
 		return true, e.requests.err
 	}
 	return !e.requests.inLine && !e.holds(), nil
@@ -117,6 +117,8 @@ func (e *Elector) withdrawn() (bool, error) {
 func (e *Elector) claimAt(now instant) time.Duration {
 	v := &e.view
 	switch {
+	case v.State == Free && !e.standing(now) && v.previous.token == e.requests.released:
+		return v.since + e.noticeTime(e.self.TTL) // it yielded the term, so others get the first try
 	case v.State == Free || e.holds():
 		return v.since
 	case v.State != Held && v.State != Lost:

@@ -50,8 +50,8 @@ type Elector struct {
 	cordon       cordonState
 	backoffUntil time.Duration // after failed work; the node leads only if nobody else will
 
-	pauses   []chan error         // calls of Pause that wait for the node to be out of the line
-	standIns []context.CancelFunc // for functions of WhileLeader that have panicked
+	pauses   []chan error // calls of Pause that wait for the node to be out of the line
+	standIns []*standIn   // for functions of WhileLeader that have panicked
 
 	status     Status
 	watchers   map[chan Status]func() bool
@@ -159,6 +159,7 @@ func (e *Elector) stop(ctx context.Context) error {
 			e.finish(now)
 		}
 		e.stopping = true
+		e.requests.retryAt = 0
 		e.stepDown(now, ReasonStopped)
 	})
 	if e.workOf(ctx) != nil {

@@ -79,6 +79,7 @@ type node struct {
 	leader.Store
 	wallStep, monoStep atomic.Int64
 	requests           atomic.Int64
+	noLine             bool // the store refuses to keep one
 
 	mu       sync.Mutex
 	listener leader.Listener
@@ -163,7 +164,15 @@ func (s wiredSession) send(ctx context.Context, op string, apply func() (leader.
 	return wire(ctx, op, apply)
 }
 
+func (s wiredSession) Line(ctx context.Context) ([]leader.Candidate, error) {
+	if s.node.noLine {
+		return nil, errors.ErrUnsupported
+	}
+	return s.Session.Line(ctx)
+}
+
 func (s wiredSession) Read(ctx context.Context, r leader.Request) (leader.Snapshot, error) {
+	r.Standing = r.Standing && !s.node.noLine
 	return s.send(ctx, "read", func() (leader.Snapshot, error) { return s.Session.Read(context.Background(), r) })
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 )
 
@@ -19,10 +20,12 @@ var errPanicked = errors.New("a function of WhileLeader has panicked, and WhileL
 // that doubles with each failure in a row, from a tenth of the TTL to six TTLs. With
 // another candidate in line it hands over, and for that time leads only if nobody
 // else will. Otherwise it keeps the term, and runs fn again after that time or one
-// TTL, whichever is shorter. So the election keeps a leader when fn fails everywhere.
+// TTL, whichever is shorter. It also keeps a term of less than six TTLs while work of
+// [Elector.Do] is running, since nobody leads while that drains. So the election keeps
+// a leader when fn fails everywhere.
 //
-// If fn panics, the node hands over in the same way and the panic goes on. Until
-// WhileLeader is called again, the node acts as if fn failed in each of its terms.
+// If fn panics, the node hands over if it can, and the panic goes on. Until the next
+// call of WhileLeader, the node acts as if fn failed in each of its terms.
 func (e *Elector) WhileLeader(ctx context.Context, fn func(context.Context) error) error {
 	if fn == nil {
 		return errNilFunction
@@ -64,7 +67,10 @@ func (l *loop) runTerm(ctx context.Context, t *term) {
 		if err == nil || ctx.Err() != nil || !t.admits() {
 			return
 		}
-		l.failed(ctx, t, err)
+		l.backOff(err)
+		if l.isOld(t) || t.running.Load() <= t.looping.Load() {
+			l.yield(ctx, t)
+		}
 	}
 }
 
@@ -86,10 +92,13 @@ func (l *loop) awaitRetry(ctx context.Context, t *term) bool {
 func (l *loop) runOnce(ctx context.Context, t *term) error {
 	// The flag also notices runtime.Goexit, and leaves a panic its stack.
 	returned := false
+	t.looping.Add(1)
 	defer func() {
+		t.looping.Add(-1)
 		if !returned {
 			l.backoff = l.maxBackoff()
-			l.failed(ctx, t, errPanicked)
+			l.backOff(errPanicked)
+			l.yield(ctx, t)
 			l.startStandIn(ctx)
 		}
 	}()
@@ -100,19 +109,29 @@ func (l *loop) runOnce(ctx context.Context, t *term) error {
 
 func (l *loop) maxBackoff() time.Duration { return 6 * l.e.self.TTL }
 
-// failed backs off, and hands t over if somebody is in line to take it.
-func (l *loop) failed(ctx context.Context, t *term, err error) {
+// isOld reports whether t has lasted so long that a gap after it is short beside it.
+func (l *loop) isOld(t *term) bool { return l.e.now().mono-t.began >= l.maxBackoff() }
+
+func (l *loop) backOff(err error) {
 	e := l.e
 	l.backoff = min(max(2*l.backoff, e.self.TTL/10), l.maxBackoff())
 	e.update(func(now instant) {
 		l.retryAt = now.mono + min(l.backoff, e.self.TTL)
 		e.log(slog.LevelError, "leader work failed", slog.Any("error", err), slog.Duration("backoff", l.backoff))
 	})
+}
+
+// yield hands t over if somebody may be there to take it.
+func (l *loop) yield(ctx context.Context, t *term) {
+	e := l.e
 	if e.steering != nil {
 		return // a shard keeps its owner, or one bad key would take down its neighbours
 	}
-	if line, _ := e.Candidates(ctx); len(line) == 0 {
-		return // after an error from the store, the next failure asks again
+	// Where the store keeps no line, only a release can show whether there is another candidate.
+	// After any other error from the store, the next failure asks again.
+	line, err := e.Candidates(ctx)
+	if worthATry := errors.Is(err, errors.ErrUnsupported) && l.isOld(t); len(line) == 0 && !worthATry {
+		return
 	}
 	e.update(func(now instant) {
 		if e.term == t {
@@ -122,14 +141,23 @@ func (l *loop) failed(ctx context.Context, t *term, err error) {
 	})
 }
 
-// startStandIn carries on for a loop whose function has panicked, with a function that
+// A standIn carries on for a loop whose function has panicked, with a function that
 // always fails. Otherwise the node could win a later term and keep it, while the work
 // ran nowhere.
+type standIn struct{ cancel context.CancelFunc }
+
 func (l *loop) startStandIn(ctx context.Context) {
+	e := l.e
 	ctx, cancel := context.WithCancel(ctx)
-	l.e.update(func(instant) { l.e.standIns = append(l.e.standIns, cancel) })
+	s := &standIn{cancel}
+	e.update(func(instant) { e.standIns = append(e.standIns, s) })
 	l.fn = func(context.Context) error { return errPanicked }
-	go l.run(ctx) //nolint:errcheck // it ends with ctx or the Elector, and nobody waits for it
+	go func() {
+		_ = l.run(ctx) // It ends with ctx or the Elector.
+		e.update(func(instant) {
+			e.standIns = slices.DeleteFunc(e.standIns, func(other *standIn) bool { return other == s })
+		})
+	}()
 }
 
 // replaceStandIn takes l for the restart of a loop that panicked, if there is one.
@@ -137,8 +165,7 @@ func (l *loop) replaceStandIn() {
 	e := l.e
 	e.update(func(now instant) {
 		if len(e.standIns) > 0 {
-			cancel := e.standIns[0]
-			cancel()
+			e.standIns[0].cancel()
 			e.standIns = e.standIns[1:]
 			l.retryAt = now.mono + e.self.TTL/10
 		}

@@ -104,6 +104,46 @@ func TestElectionKeepsALeaderWhileTheFunctionFailsEverywhere(t *testing.T) {
 	})
 }
 
+func TestDrainsDoNotAddUpWhileTheFunctionFailsEverywhere(t *testing.T) {
+	onFakeTime(t, func(w *world) {
+		var nodes []*node
+		for i := range 10 {
+			nodes = append(nodes, w.start(fmt.Sprint(i)))
+		}
+		slowWork := func(context.Context) error { time.Sleep(ttl * 4 / 5); return nil }
+		for _, n := range nodes {
+			background(func() error {
+				return n.WhileLeader(w.Context(), func(context.Context) error { time.Sleep(ttl / 5); return errInjected })
+			})
+		}
+		vacant, leaders := 0, map[*node]bool{}
+		for range 1000 {
+			w.pass(ttl / 50)
+			if i := slices.IndexFunc(nodes, (*node).IsLeader); i >= 0 {
+				leaders[nodes[i]] = true
+				background(func() error { return nodes[i].Do(w.Context(), slowWork) })
+			} else {
+				vacant++
+			}
+		}
+		w.want(vacant <= 100 && len(leaders) > 1, fmt.Sprintf("%d leaders to be several, and %d of 1,000 samples without one to be few", len(leaders), vacant))
+	})
+}
+
+func TestFailingNodeYieldsOnAStoreWithoutALine(t *testing.T) {
+	onFakeTime(t, func(w *world) {
+		var failing atomic.Bool
+		failing.Store(true)
+		w.store.SetMuted(true)
+		a, b := w.node("a"), w.node("b")
+		a.noLine, b.noLine = true, true
+		w.runLoop(w.run(a), &failing)
+		w.run(b)
+		w.pass(8 * ttl)
+		w.wantLeader(b, a)
+	})
+}
+
 func TestFailingNodesYieldToAHealthyOneOfLowerPriority(t *testing.T) {
 	onFakeTime(t, func(w *world) {
 		var failing, healthy atomic.Bool

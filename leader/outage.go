@@ -5,8 +5,10 @@ import (
 	"time"
 )
 
-// outageWitnesses is how many electors go on logging their changes during an outage.
-const outageWitnesses = 3
+const (
+	outageWitnesses = 3  // how many electors go on logging their changes during an outage
+	outageReminder  = 12 // after how many TTLs another Elector reports an outage that lasts
+)
 
 // An outage is a spell of failing requests on one store. The first Elector that it
 // reaches reports it for all. Its fields are guarded by storeStates.
@@ -33,6 +35,9 @@ func (e *Elector) logOutage(err error) {
 	case err == nil:
 	case !wasFailing, !o.ended.IsZero() && now.Sub(o.ended) > e.self.TTL:
 		// An election that still fails well after the others have recovered has a fault of its own.
+		e.joinOutage(now, err)
+	case o.reporter != e && now.Sub(o.began) > outageReminder*e.self.TTL:
+		// So may one whose reporter never recovers. While a store stays down, this is a reminder.
 		e.joinOutage(now, err)
 	}
 }

@@ -135,6 +135,31 @@ func TestOutageIsLoggedOnceForTheStore(t *testing.T) {
 	})
 }
 
+func TestLastingFaultIsLoggedAlthoughAnotherCameFirst(t *testing.T) {
+	onFakeTime(t, func(w *world) {
+		var first, second testenv.Buffer
+		w.store.SetDown(true)
+		for _, log := range []*testenv.Buffer{&first, &second} {
+			testenv.StartElector(w, w.store, fmt.Sprintf("%p", log), leader.WithTTL(ttl), leader.WithLogger(slog.New(slog.NewTextHandler(log, nil))))
+			w.pass(0)
+		}
+		w.pass(100 * ttl)
+		w.want(strings.Count(first.String(), "failing") == 1 && strings.Count(second.String(), "failing") == 1, "one line from each")
+	})
+}
+
+func TestStopLeavesTheLineAlthoughTheLastPollFailed(t *testing.T) {
+	onFakeTime(t, func(w *world) {
+		a, b := w.start("a"), w.start("b")
+		b.tamper(edit(func(string, *leader.Snapshot) error { return errInjected }))
+		w.pass(interval)
+		b.tamper(nil)
+		w.must(b.Stop(w.Context()))
+		line, err := a.Candidates(w.Context())
+		w.want(err == nil && len(line) == 0, "an empty line")
+	})
+}
+
 // A callingHandler asks the Elector for its status before it says whether it logs.
 type callingHandler struct {
 	slog.Handler

@@ -14,7 +14,9 @@ type term struct {
 	e        *Elector
 	token    int64
 	leaseEnd atomic.Pointer[instant]
+	began    time.Duration
 	running  atomic.Int64 // units of work
+	looping  atomic.Int64 // those of them that WhileLeader runs, which a drain cancels at once
 
 	open       context.Context // ends when the term stops admitting work
 	alive      context.Context // ends when the work must stop
@@ -109,7 +111,7 @@ func (endedError) Unwrap() error   { return ErrLeadershipLost }
 
 // beginTerm begins the term that the record in view gives this node.
 func (e *Elector) beginTerm(now, leaseEnd instant) {
-	t := &term{e: e, token: e.view.Token, settled: make(chan struct{})}
+	t := &term{e: e, token: e.view.Token, began: now.mono, settled: make(chan struct{})}
 	t.leaseEnd.Store(&leaseEnd)
 	t.open, t.endOpen = context.WithCancelCause(context.Background())
 	t.alive, t.cancelWork = context.WithCancelCause(context.Background())

@@ -140,12 +140,18 @@ func (e *Elector) watchTime() time.Duration {
 		return e.longestTTL()
 	case v.Seq != 0:
 		return v.TTL
-	case v.announced:
-		// No lease rests on a record without a Seq, so the wait only gives the successor
-		// time to hear of its term and take it up.
-		return v.TTL / 10
 	}
-	return min(max(e.renewInterval, v.TTL/3)+v.TTL/10, v.TTL) // the successor learns by polling
+	// No lease rests on a record without a Seq, so the wait only gives the successor
+	// time to hear of its term and take it up.
+	return e.noticeTime(v.TTL)
+}
+
+// noticeTime returns how long another node may need to learn of a change, and to act on it.
+func (e *Elector) noticeTime(ttl time.Duration) time.Duration {
+	if e.view.announced {
+		return ttl / 10
+	}
+	return min(max(e.renewInterval, ttl/3)+ttl/10, ttl) // it learns by polling
 }
 
 // rememberTTLs notes the TTLs of the record in view and of the one that it replaced. It
