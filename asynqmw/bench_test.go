@@ -96,7 +96,7 @@ func BenchmarkHandover(b *testing.B) {
 	began := make(chan struct{})
 	handler := func(context.Context, *asynq.Task) error { began <- struct{}{}; return nil }
 	head := r.leader(handler)
-	next := r.heir(head, handler)
+	next := r.successor(head, handler)
 	for b.Loop() {
 		b.StopTimer()
 		time.Sleep(100 * time.Millisecond) // until the last server is gone, and this one idles

@@ -36,7 +36,7 @@ func crashingNode(plan string) {
 	words := strings.Fields(plan)
 	addr, role, when := words[0], words[1], words[2]
 	rdb := redis.NewClient(&redis.Options{Addr: addr})
-	key := map[string]string{"follower": leaderQueue + "}:t:", "scheduler": "}:t:leader.tick"}[role]
+	key := map[string]string{"follower": leaderQueue + "}:t:id", "scheduler": "}:t:leader.tick"}[role]
 	rdb.AddHook(tap{key, func(send func() error) error {
 		if when == "after" {
 			if err := send(); err != nil {
@@ -82,6 +82,9 @@ func TestCrashDuringAMove(t *testing.T) {
 
 			var ran runs
 			r.leader(ran.record)
+			if c.when == "after" {
+				ran.await(t, 1) // a copy that still waited would stand for the original
+			}
 			r.follower(r.rdb).serve()
 			if c.retries == 0 {
 				want(t, "error", r.await("default", "id", asynq.TaskStateArchived).LastErr, asynq.ErrLeaseExpired.Error())

@@ -1,18 +1,19 @@
 // Package asynqmw runs asynq tasks on the leader alone, and enqueues each tick of
 // a schedule once, however many replicas there are.
 //
-// A [Guard] wraps handlers on your own asynq.Server. The leader runs them in
-// place. A follower moves the task to a queue that only the leader serves, which
-// uses up no retry:
+// A [Server] takes the place of asynq.Server on every replica. The leader runs a
+// guarded task like any other. A follower that has fetched one puts it back for the
+// leader, which uses up no retry:
 //
-//	queue ──▶ leader ───────────────────────────▶ handler
-//	  └─────▶ follower ──▶ the leader's queue ──▶ handler, on the leader
-//	Guard.Queue ─────────▶
+//	queue ──▶ leader ─────────────────────────────▶ handler
+//	  └─────▶ follower ──▶ waits in its queue ────▶ handler, on the leader
 //
 // A graceful handover waits for running tasks. A lost lease cancels them, and the
 // next leader runs them again, also with no retry used.
 //
-// A [Scheduler] takes the place of asynq.Scheduler, and runs on every replica.
+// [New] guards the handlers of an asynq.Server that you run yourself. There a
+// follower has to move the task to another queue. A [Scheduler] takes the place of
+// asynq.Scheduler.
 //
 // Delivery stays asynq's: at least once. When a process dies, or cannot reach
 // Redis for 30 seconds, asynq counts each task that it held as failed, and retries

@@ -47,17 +47,19 @@ func newEntry(name, spec string, location *time.Location, task *asynq.Task, opts
 	if err != nil {
 		return nil, err
 	}
-	en := &entry{name: name, spec: parsed, catchUp: cron.DefaultCatchUp, task: task, opts: slices.Clone(opts)}
+	en := &entry{name: name, spec: parsed, task: task, opts: slices.Clone(opts)}
+	if en.retention, err = dryRun(task, opts); err != nil {
+		return nil, err
+	}
+	if en.catchUp, err = catchUpOf(task, cron.DefaultCatchUp); err != nil {
+		return nil, err
+	}
 	for _, opt := range opts {
 		if n, ok := opt.(catchUp); ok {
 			en.catchUp = int(n)
 		}
 	}
-	if err := cron.CheckCatchUp(en.catchUp); err != nil {
-		return nil, err
-	}
-	en.retention, err = dryRun(task, opts)
-	return en, err
+	return en, cron.CheckCatchUp(en.catchUp)
 }
 
 // backlog looks at the ticks after cursor and up to now. A tick is missed if it fell

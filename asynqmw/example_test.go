@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"time"
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
+	"go.uber.org/fx"
 
 	"github.com/tenure/tenure/asynqmw"
 	"github.com/tenure/tenure/leader"
@@ -49,12 +49,47 @@ func Example() {
 		log.Fatal(err)
 	}
 
-	config := asynq.Config{Concurrency: 10}
-	guard := asynqmw.New(e, rdb, config)
+	srv := asynqmw.NewServer(e, rdb, asynq.Config{Concurrency: 10})
 
 	mux := asynq.NewServeMux()
-	mux.Handle("bill", guard.Only(bill)) // or mux.Use(guard.Only), for every task
+	mux.Handle("bill", srv.Only(bill)) // or mux.Use(srv.Only), for every task
 
+	if err := srv.Start(mux); err != nil {
+		log.Fatal(err)
+	}
+	defer srv.Shutdown()
+
+	fmt.Println(<-billed)
+	// Output: invoice 7, with a token: true
+}
+
+func ExampleNewServer_fx() {
+	e, rdb, tearDown := setUp()
+	defer tearDown()
+	app := fx.New(fx.NopLogger, fx.Invoke(func(lc fx.Lifecycle) {
+		srv, mux := asynqmw.NewServer(e, rdb, asynq.Config{}), asynq.NewServeMux()
+		mux.Use(srv.Only)
+		lc.Append(fx.StartStopHook(func() error { return srv.Start(mux) }, srv.Shutdown))
+	}))
+	fmt.Println(app.Start(context.Background()), app.Stop(context.Background()))
+	// Output: <nil> <nil>
+}
+
+func ExampleNew() {
+	e, rdb, tearDown := setUp()
+	defer tearDown()
+	billed := make(chan string)
+	bill := asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
+		billed <- string(task.Payload())
+		return nil
+	})
+	if _, err := asynq.NewClientFromRedisClient(rdb).Enqueue(asynq.NewTask("bill", []byte("invoice 7"))); err != nil {
+		log.Fatal(err)
+	}
+	config, mux := asynq.Config{Concurrency: 10}, asynq.NewServeMux()
+
+	guard := asynqmw.New(e, rdb, config)
+	mux.Handle("bill", guard.Only(bill))
 	if err := guard.Start(mux); err != nil {
 		log.Fatal(err)
 	}
@@ -67,17 +102,17 @@ func Example() {
 	defer server.Shutdown()
 
 	fmt.Println(<-billed)
-	// Output: invoice 7, with a token: true
+	// Output: invoice 7
 }
 
 func ExampleGuard_Queue() {
 	e, rdb, tearDown := setUp()
 	defer tearDown()
-	guard := asynqmw.New(e, rdb, asynq.Config{})
+	srv := asynqmw.NewServer(e, rdb, asynq.Config{})
 	client := asynq.NewClientFromRedisClient(rdb)
 
 	task := asynq.NewTask("bill", []byte("invoice 7"))
-	info, err := client.Enqueue(task, guard.Queue("default"), asynq.Unique(time.Hour))
+	info, err := client.Enqueue(task, srv.Queue("default"))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -89,12 +124,10 @@ func ExampleGuard_Queue() {
 func ExampleScheduler() {
 	e, rdb, tearDown := setUp()
 	defer tearDown()
-	guard := asynqmw.New(e, rdb, asynq.Config{})
 
 	s := asynqmw.NewScheduler(e, rdb)
 	err := s.Register("invoices", "CRON_TZ=UTC 0 3 * * *", asynq.NewTask("bill", nil),
-		guard.Queue("default"), // run it on the leader too
-		asynqmw.CatchUp(7))     // after an outage, make up for as much as a week
+		asynqmw.CatchUp(7)) // after an outage, make up for as much as a week
 	if err != nil {
 		log.Fatal(err)
 	}

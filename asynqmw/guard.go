@@ -1,13 +1,13 @@
 package asynqmw
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"slices"
-	"strings"
+	"sync"
+	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
@@ -22,53 +22,56 @@ var ErrNotStarted = errors.New("asynqmw: the guard was never started, so nothing
 // A Guard keeps tasks to the leader of one election. It is safe for concurrent use.
 type Guard struct {
 	service
-	config    asynq.Config // the user's, but with the leader's queues
-	spare     string       // takes the tasks of queues that the config does not name
-	client    *asynq.Client
-	inspector *asynq.Inspector
+	config      asynq.Config // with only the queues that asynq would serve
+	shared      bool         // whether it belongs to a Server, and so fetches every task
+	queuePrefix string       // of the leader's queues
+	client      *asynq.Client
+	inspector   *asynq.Inspector
+
+	logNotStarted sync.Once
+	leaderVersion leaderVersion
 }
 
-// New returns a Guard. It does no I/O, and never closes rdb, which must reach the
-// Redis database that holds your asynq queues.
+// New returns a Guard for the handlers of an asynq.Server that you run yourself. If
+// you are free to choose, [NewServer] is simpler, and changes less about a task. New
+// does no I/O, and never closes rdb, which must reach the Redis database that holds
+// your asynq queues.
 //
-// Pass the config of your own asynq.Server, with the same Queues on every replica.
-// The leader serves its queues under that config, with Concurrency further workers.
+// Pass the config of your server. A follower moves each guarded task to the leader's
+// side of its queue, which the leader serves under that config, with Concurrency
+// further workers.
 func New(e *leader.Elector, rdb redis.UniversalClient, config asynq.Config) *Guard {
+	config.Queues = validQueues(config)
 	g := &Guard{
 		config:    config,
 		client:    asynq.NewClientFromRedisClient(rdb),
 		inspector: asynq.NewInspectorFromRedisClient(everyQueueListed{rdb}),
 	}
 	g.init(e, rdb)
-	queues := map[string]int{}
-	for name, priority := range config.Queues {
-		if priority > 0 && strings.TrimSpace(name) != "" {
-			queues[g.QueueName(name)] = priority
-		}
-	}
-	if len(queues) == 0 {
-		queues[g.QueueName("default")] = 1
-	}
-	g.config.Queues = queues
-	g.spare = slices.MinFunc(slices.Sorted(maps.Keys(queues)), func(a, b string) int { return queues[a] - queues[b] })
+	g.queuePrefix = scoped(queuePrefix, g.election, "")
 	return g
 }
 
 // Start serves the leader's queues with handler, usually your mux, whenever this
 // node leads. It returns at once. Call it before you start your own server.
 func (g *Guard) Start(handler asynq.Handler) error {
-	if basics.IsNil(handler) {
+	if isNil(handler) {
 		return errors.New("asynqmw: the handler is nil: pass your mux")
 	}
-	if err := checkConfig(g.config); err != nil {
-		return err
+	// asynq would panic on these.
+	switch c := g.config; {
+	case c.GroupGracePeriod != 0 && c.GroupGracePeriod < time.Second:
+		return fmt.Errorf("asynqmw: GroupGracePeriod is %v, but asynq needs at least 1s", c.GroupGracePeriod)
+	case c.LogLevel < 0 || c.LogLevel > asynq.FatalLevel:
+		return fmt.Errorf("asynqmw: LogLevel %d is not one of asynq's levels", c.LogLevel)
 	}
-	return g.start("guard", func() {
-		g.running.Go(func() {
-			_ = g.e.WhileLeader(g.life, func(term context.Context) error { // fails only when g.life ends
-				return g.serve(term, handler)
-			})
-		})
+	what := "guard"
+	if g.shared {
+		what = "server"
+	}
+	return g.start(what, func() error {
+		g.running.Go(func() { g.discover(handler) })
+		return g.startWorker(handler, g.config.Queues, g.shared)
 	})
 }
 
@@ -80,22 +83,32 @@ func (g *Guard) Start(handler asynq.Handler) error {
 // Shutdown does not resign: while this node leads, the leader's queues wait.
 func (g *Guard) Shutdown() { g.shutdown() }
 
-// Only is an asynq.MiddlewareFunc. On the leader it runs next as a unit of work,
-// as [leader.Elector.Do] does. On a follower it moves the task to the leader's
-// queue. It does the same if next fails after the end of the term cancelled it.
+func (g *Guard) shutdownTimeout() time.Duration {
+	return cmp.Or(g.config.ShutdownTimeout, 8*time.Second) // asynq's default
+}
+
+// Only is an asynq.MiddlewareFunc. On the leader it runs next as a unit of work, as
+// [leader.Elector.Do] does. A follower hands the task on to the leader, which uses up
+// no retry. Only panics if next is nil.
 //
-// A handler that gives up on a cancelled context must return an error: nil means
-// that the task is done.
+// A task is also handed on if next fails after the end of the term cancelled it,
+// unless the error is asynq.SkipRetry or asynq.RevokeTask. A handler that gives up
+// on a cancelled context must return an error: nil means that the task is done.
 func (g *Guard) Only(next asynq.Handler) asynq.Handler {
+	mustNotBeNil(next)
 	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 		if !g.started.Load() {
+			g.logNotStarted.Do(func() { g.log(asynq.ErrorLevel, ErrNotStarted.Error()) })
 			return ErrNotStarted
+		}
+		if g.wouldOvertake(ctx) {
+			return g.move(ctx)
 		}
 		result, err := g.attempt(ctx, next, task)
 		if result == finished || g.within(ctx) {
 			return err
 		}
-		return g.move(ctx)
+		return g.handOn(ctx, result)
 	})
 }
 
@@ -103,6 +116,7 @@ func (g *Guard) Only(next asynq.Handler) asynq.Handler {
 // queues that are private to one node, where each node gets a copy of each task.
 // On a shared queue it loses tasks. It needs no [Guard.Start].
 func (g *Guard) OnlyOrDrop(next asynq.Handler) asynq.Handler {
+	mustNotBeNil(next)
 	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 		if g.e == nil {
 			return g.invalid
@@ -115,19 +129,15 @@ func (g *Guard) OnlyOrDrop(next asynq.Handler) asynq.Handler {
 	})
 }
 
-// Queue is asynq.Queue for the leader's side of the named queue. The task goes
-// straight to the leader and is never moved, so Unique, TaskID and results work as
-// on any queue. It needs no [Guard.Start], but the leader's config must name the queue.
-func (g *Guard) Queue(name string) asynq.Option {
-	if strings.TrimSpace(name) == "" {
-		return asynq.Queue(name) // for Enqueue to refuse
-	}
-	return asynq.Queue(g.QueueName(name))
+func isNil(h asynq.Handler) bool {
+	fn, isFunc := h.(asynq.HandlerFunc)
+	return basics.IsNil(h) || isFunc && fn == nil
 }
 
-// QueueName returns the name of the leader's side of a queue, for an asynq.Inspector.
-func (g *Guard) QueueName(name string) string {
-	return scoped(queuePrefix, g.election, homeQueue(name))
+func mustNotBeNil(h asynq.Handler) {
+	if isNil(h) {
+		panic("asynqmw: the handler to guard is nil")
+	}
 }
 
 // An outcome says how far a task got on this node.
@@ -145,7 +155,8 @@ func (g *Guard) attempt(ctx context.Context, h asynq.Handler, task *asynq.Task) 
 	refusal := g.e.Do(ctx, func(work context.Context) error {
 		err = h.ProcessTask(context.WithValue(work, attemptKey{g}, task), task)
 		result = finished
-		if err != nil && work.Err() != nil && ctx.Err() == nil {
+		isVerdict := err == nil || errors.Is(err, asynq.SkipRetry) || errors.Is(err, asynq.RevokeTask)
+		if !isVerdict && work.Err() != nil && ctx.Err() == nil {
 			result = interrupted
 		}
 		return nil
@@ -162,16 +173,34 @@ type attemptKey struct{ g *Guard }
 // one to hand the task on.
 func (g *Guard) within(ctx context.Context) bool { return ctx.Value(attemptKey{g}) != nil }
 
-// warn returns a function that logs an error where asynq would.
+// handOn leaves the task of ctx to the leader. One of our workers puts it back in its
+// queue. From any other server it has to be moved.
+func (g *Guard) handOn(ctx context.Context, result outcome) error {
+	d, ours := ctx.Value(deliveryKey{g}).(*delivery)
+	queue, _ := asynq.GetQueueName(ctx)
+	if !ours || !g.isLeaderQueue(queue) && g.leaderIsVersion1() {
+		return g.move(ctx)
+	}
+	d.giveBack(result)
+	return nil
+}
+
+// warn returns a function that logs an error as a warning.
 func (g *Guard) warn(what string) func(error) {
-	return func(err error) {
-		message := fmt.Sprintf("asynqmw: %s: %v", what, err)
-		switch {
-		case g.config.LogLevel > asynq.WarnLevel:
-		case g.config.Logger != nil:
-			g.config.Logger.Warn(message)
-		default:
-			slog.Warn(message)
-		}
+	return func(err error) { g.log(asynq.WarnLevel, fmt.Sprintf("asynqmw: %s: %v", what, err)) }
+}
+
+// log writes a warning or an error where asynq would.
+func (g *Guard) log(level asynq.LogLevel, message string) {
+	switch logger := g.config.Logger; {
+	case level < g.config.LogLevel:
+	case logger != nil && level == asynq.ErrorLevel:
+		logger.Error(message)
+	case logger != nil:
+		logger.Warn(message)
+	case level == asynq.ErrorLevel:
+		slog.Error(message)
+	default:
+		slog.Warn(message)
 	}
 }

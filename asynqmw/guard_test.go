@@ -60,8 +60,8 @@ func TestWholeMuxAndNestedGuardsMoveOnce(t *testing.T) {
 	server.Shutdown()
 	r.awaitSize(leaderQueue, 1)
 
-	heir := r.node(r.elector("heir"), r.rdb, ran.record)
-	heir.mux.Use(heir.guard.Only)
+	successor := r.node(r.elector("successor"), r.rdb, ran.record)
+	successor.mux.Use(successor.guard.Only)
 	r.awaitSize(leaderQueue, 0)
 	want(t, "runs", len(ran.all()), 2)
 	r.wantNoFailures()
@@ -184,7 +184,19 @@ func TestOnlyOrDrop(t *testing.T) {
 	wantError(t, asynqmw.New(head, unused(t), asynq.Config{}).OnlyOrDrop(asynq.NotFoundHandler()).ProcessTask(t.Context(), task), "not found")
 }
 
+func TestForgottenStartIsLoggedOnce(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	var log logLines
+	guard := asynqmw.New(r.elector("a"), r.rdb, asynq.Config{Logger: &log})
+	r.serve(r.rdb, guard.Only(asynq.NotFoundHandler()))
+	r.enqueue("a", asynq.MaxRetry(2))
+	want(t, "error", r.failures.await(t, 3)[2], asynqmw.ErrNotStarted)
+	want(t, "log", fmt.Sprint(log.all()), "["+asynqmw.ErrNotStarted.Error()+"]")
+}
+
 func TestMisuse(t *testing.T) {
+	t.Parallel()
 	e := testenv.StartElector(t, memstore.New(), "jobs", leader.WithObserveOnly())
 	rdb, mux, task := unused(t), asynq.NewServeMux(), asynq.NewTask("job", nil)
 	wantError(t, asynqmw.New(nil, rdb, asynq.Config{}).Start(mux), "elector is nil")
@@ -194,10 +206,18 @@ func TestMisuse(t *testing.T) {
 	wantError(t, asynqmw.New(e, rdb, asynq.Config{GroupGracePeriod: 1}).Start(mux), "GroupGracePeriod")
 	wantError(t, asynqmw.New(e, rdb, asynq.Config{LogLevel: 99}).Start(mux), "LogLevel")
 
-	guard := asynqmw.New(e, rdb, asynq.Config{})
-	want(t, "before Start", guard.Only(mux).ProcessTask(t.Context(), task), asynqmw.ErrNotStarted)
-	wantError(t, guard.Start(nil), "handler is nil")
-	wantError(t, guard.Start((*asynq.ServeMux)(nil)), "handler is nil")
+	wantError(t, asynqmw.NewServer(nil, rdb, asynq.Config{}).Start(mux), "elector is nil")
+
+	guard := asynqmw.New(e, rdb, asynq.Config{LogLevel: asynq.FatalLevel})
+	for _, handler := range []asynq.Handler{nil, (*asynq.ServeMux)(nil), asynq.HandlerFunc(nil)} {
+		wantError(t, guard.Start(handler), "handler is nil")
+		for _, wrap := range []asynq.MiddlewareFunc{guard.Only, guard.OnlyOrDrop} {
+			func() {
+				defer func() { want(t, "panic", fmt.Sprint(recover()), "asynqmw: the handler to guard is nil") }()
+				wrap(handler)
+			}()
+		}
+	}
 	testenv.Must(t, guard.Start(mux))
 	wantError(t, guard.Start(mux), "already started")
 	wantError(t, guard.Only(mux).ProcessTask(t.Context(), task), "not from an asynq server")

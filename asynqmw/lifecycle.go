@@ -42,7 +42,7 @@ func (s *service) init(e *leader.Elector, rdb redis.UniversalClient) {
 }
 
 // start calls launch, under the lock, unless the service cannot start.
-func (s *service) start(what string, launch func()) error {
+func (s *service) start(what string, launch func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -53,8 +53,7 @@ func (s *service) start(what string, launch func()) error {
 	case s.started.Swap(true):
 		return fmt.Errorf("asynqmw: the %s is already started", what)
 	}
-	launch()
-	return nil
+	return launch()
 }
 
 func (s *service) shutdown() {

@@ -134,7 +134,7 @@ func TestReusedIDLosesNothing(t *testing.T) {
 		}
 		r.follower(r.rdb).serve()
 		for range 2 {
-			r.enqueue("same", asynq.TaskID("id"))
+			r.enqueue("same", asynq.TaskID("id")) // unlike the earlier one, it has no retention
 			r.awaitSize("default", 0)
 		}
 		r.await(leaderQueue, "id", earlier)
@@ -146,16 +146,34 @@ func TestReusedIDLosesNothing(t *testing.T) {
 	}
 }
 
+func TestIdenticalTaskIsMergedWithOneThatWaits(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	server := r.serve(r.rdb, r.follower(r.rdb).mux)
+	for _, payload := range []string{"same", "same", "other", "same"} {
+		r.awaitLeader(r.enqueue(payload, asynq.TaskID("id")))
+	}
+	server.Shutdown()
+
+	// The leader's own server must not run it in place either.
+	testenv.Must(t, r.inspector.PauseQueue(leaderQueue))
+	var ran runs
+	r.leader(ran.record).serve()
+	r.awaitLeader(r.enqueue("same", asynq.TaskID("id")))
+	testenv.Must(t, r.inspector.UnpauseQueue(leaderQueue))
+	r.awaitSize(leaderQueue, 0)
+	want(t, "runs", fmt.Sprint(slices.Sorted(slices.Values(ran.payloads()))), "[other same]")
+}
+
 func TestMoveOutlastsHiccups(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		key     string
 		applied bool
-		copies  int
 	}{
-		"reading fails":        {"asynq:{default}:t:id", false, 1},
-		"writing fails":        {leaderQueue + "}:t:id", false, 1},
-		"the replies are lost": {leaderQueue + "}:t:id", true, 2},
+		"reading fails":        {"asynq:{default}:t:id", false},
+		"writing fails":        {leaderQueue + "}:t:id", false},
+		"the replies are lost": {leaderQueue + "}:t:id", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -171,7 +189,7 @@ func TestMoveOutlastsHiccups(t *testing.T) {
 			}})).serve()
 			r.enqueue("a", asynq.TaskID("id"))
 			r.awaitSize("default", 0)
-			r.awaitSize(leaderQueue, c.copies)
+			r.await(leaderQueue, "id", asynq.TaskStatePending)
 			want(t, "all hiccups happened", hiccups.Load() > 4, true)
 			r.wantNoFailures()
 		})
@@ -238,18 +256,25 @@ func TestCluster(t *testing.T) {
 	}
 	cluster := redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs})
 	testenv.CloseLater(t, cluster)
-	r = rigOn(t, cluster)
-	r.config.Queues = map[string]int{"default": 1, "a": 1, "b": 1, "{c}": 1, "d}": 1}
+	for _, newServer := range []bool{false, true} {
+		t.Run(fmt.Sprint("NewServer ", newServer), func(t *testing.T) {
+			testenv.Must(t, cluster.ForEachMaster(t.Context(), func(ctx context.Context, rdb *redis.Client) error { return rdb.FlushAll(ctx).Err() }))
+			r := rigOn(t, cluster)
+			r.newServer = newServer
+			r.config.Queues = map[string]int{"default": 1, "a": 1, "b": 1, "{c}": 1, "d}": 1}
 
-	var ran runs
-	r.follower(cluster).serve()
-	head := r.leader(ran.record)
-	for queue := range maps.Keys(r.config.Queues) {
-		r.enqueue("moved", asynq.Queue(queue))
-		r.enqueue("direct", head.guard.Queue(queue))
+			var ran runs
+			follower := r.follower(cluster).serve()
+			for queue := range maps.Keys(r.config.Queues) {
+				r.awaitLeader(r.enqueue("handed on", asynq.Queue(queue), asynq.Unique(time.Hour)))
+				r.enqueue("direct", follower.guard.Queue(queue))
+			}
+			head := r.leader(ran.record)
+			ran.await(t, 2*len(r.config.Queues))
+			testenv.Eventually(t, "a lock to be freed", func() bool { return r.try("handed on", asynq.Unique(time.Hour)) == nil })
+			r.schedule(head.Elector, "@every 1s")
+			ran.await(t, 2*len(r.config.Queues)+2)
+			r.wantNoFailures()
+		})
 	}
-	ran.await(t, 2*len(r.config.Queues))
-	r.schedule(head.Elector, "@every 1s")
-	testenv.Eventually(t, "a tick", func() bool { return len(ran.all()) > 2*len(r.config.Queues) })
-	r.wantNoFailures()
 }

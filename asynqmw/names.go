@@ -12,9 +12,12 @@ import (
 
 // The names that this package stores in Redis. Each begins with its format version.
 const (
-	queuePrefix  = "leader.v1:"
-	cursorPrefix = "leader.cursor.v1:"
-	tickPrefix   = "leader.tick.v1:"
+	queuePrefix   = "leader.v1:"
+	cursorPrefix  = "leader.cursor.v1:"
+	tickPrefix    = "leader.tick.v1:"
+	waitingPrefix = "leader.waiting.v1:"
+	lockPrefix    = "leader.moved.v1:" // of the holder of a lock whose task was moved
+	lockHeader    = "leader.lock.v1"   // names that lock in the moved task
 
 	// aliasMark sets off the suffix of a moved task whose own ID was taken.
 	aliasMark = "~"

@@ -41,6 +41,24 @@ type rig struct {
 	inspector *asynq.Inspector
 	config    asynq.Config
 	failures  list[error] // what the ErrorHandler was told
+	newServer bool        // whether nodes use NewServer, or New beside a server of their own
+}
+
+func newServerRig(tb testing.TB) *rig {
+	r := newRig(tb)
+	r.newServer = true
+	return r
+}
+
+// bothWays runs a test with NewServer and with New.
+func bothWays(t *testing.T, test func(*testing.T, *rig)) {
+	t.Parallel()
+	for name, makeRig := range map[string]func(testing.TB) *rig{"NewServer": newServerRig, "New": newRig} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, makeRig(t))
+		})
+	}
 }
 
 func newRig(tb testing.TB) *rig {
@@ -89,6 +107,9 @@ type node struct {
 
 func (r *rig) node(e *leader.Elector, rdb redis.UniversalClient, h asynq.HandlerFunc) *node {
 	n := &node{Elector: e, rig: r, rdb: rdb, guard: asynqmw.New(e, rdb, r.config), mux: asynq.NewServeMux()}
+	if r.newServer {
+		n.guard = asynqmw.NewServer(e, rdb, r.config).Guard
+	}
 	n.mux.Handle("job", n.guard.Only(h))
 	testenv.Must(r.tb, n.guard.Start(n.mux))
 	r.tb.Cleanup(n.guard.Shutdown)
@@ -109,16 +130,18 @@ func (r *rig) follower(rdb redis.UniversalClient) *node {
 	})
 }
 
-// heir returns a node that is next in line after head.
-func (r *rig) heir(head *node, h asynq.HandlerFunc) *node {
-	n := r.node(r.elector("heir"), r.rdb, h)
+// successor returns a node that is next in line after head.
+func (r *rig) successor(head *node, h asynq.HandlerFunc) *node {
+	n := r.node(r.elector("successor"), r.rdb, h)
 	testenv.Follows(r.tb, n.Elector, head.Elector)
 	return n
 }
 
-// serve starts the node's own server.
+// serve starts the node's own server, if it needs one.
 func (n *node) serve() *node {
-	n.rig.serve(n.rdb, n.mux)
+	if !n.rig.newServer {
+		n.rig.serve(n.rdb, n.mux)
+	}
 	return n
 }
 
@@ -153,6 +176,23 @@ func (r *rig) awaitSize(queue string, n int) {
 		info, err := r.inspector.GetQueueInfo(queue)
 		return err == nil && info.Size-info.Completed == n
 	})
+}
+
+// awaitLeader waits until a follower has handed the task on, and has let go of it.
+func (r *rig) awaitLeader(task *asynq.TaskInfo) {
+	r.tb.Helper()
+	if r.newServer {
+		r.await(task.Queue, task.ID, asynq.TaskStateScheduled)
+		return
+	}
+	r.await("leader.v1:jobs:"+task.Queue, task.ID, asynq.TaskStatePending)
+	r.awaitSize(task.Queue, 0)
+}
+
+// try is enqueue for a task that may be refused.
+func (r *rig) try(payload string, opts ...asynq.Option) error {
+	_, err := r.client.Enqueue(asynq.NewTask("job", []byte(payload), asynq.MaxRetry(0)), opts...)
+	return err
 }
 
 func (r *rig) wantNoFailures() {
@@ -203,6 +243,13 @@ func (l *runs) record(ctx context.Context, task *asynq.Task) error {
 	r.retried, _ = asynq.GetRetryCount(ctx)
 	l.add(r)
 	return nil
+}
+
+func (l *runs) payloads() (payloads []string) {
+	for _, r := range l.all() {
+		payloads = append(payloads, r.payload)
+	}
+	return payloads
 }
 
 // block records the run, and fails when it is cancelled.

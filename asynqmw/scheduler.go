@@ -86,9 +86,9 @@ func NewScheduler(e *leader.Elector, rdb redis.UniversalClient, opts ...Schedule
 // replicas and deploys. The spec is as in asynq: five cron fields, a descriptor such
 // as "@daily", or "@every 90s", each perhaps after "CRON_TZ=Europe/Paris".
 //
-// The options are those of asynq's Enqueue, and [CatchUp]. Each tick has its own
-// task ID, so asynq.TaskID is an error, and a Retention too short to guard against
-// a repeat is raised.
+// The options are those of asynq's Enqueue, and [CatchUp]. They may also be given to
+// asynq.NewTask. Each tick has its own task ID, so asynq.TaskID is an error, and a
+// Retention too short to guard against a repeat is raised.
 func (s *Scheduler) Register(name, spec string, task *asynq.Task, opts ...asynq.Option) error {
 	name = strings.TrimSpace(name)
 	if name == "" {
@@ -115,10 +115,11 @@ func (s *Scheduler) Register(name, spec string, task *asynq.Task, opts ...asynq.
 
 // Start enqueues ticks whenever this node leads. It returns at once.
 func (s *Scheduler) Start() error {
-	return s.start("scheduler", func() {
+	return s.start("scheduler", func() error {
 		for _, en := range s.entries {
 			s.launch(en)
 		}
+		return nil
 	})
 }
 
@@ -142,7 +143,8 @@ func (s *Scheduler) launch(en *entry) {
 			if status.Role == leader.RoleDraining || leads && status.Leader.Token == token {
 				continue
 			}
-			if endTerm(); !leads {
+			endTerm()
+			if !leads {
 				continue
 			}
 			token = status.Leader.Token

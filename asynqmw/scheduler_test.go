@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+	_ "time/tzdata"
 
 	"github.com/hibiken/asynq"
 
@@ -90,6 +93,43 @@ func TestCatchUp(t *testing.T) {
 	}
 }
 
+func TestCatchUpMayBeGivenToNewTask(t *testing.T) {
+	t.Parallel()
+	for n, opts := range map[int][]asynq.Option{3: nil, 2: {asynqmw.CatchUp(2)}} {
+		r := newRig(t)
+		last := r.setCursor("@every 1h", 5*time.Hour+time.Second).Add(5 * time.Hour)
+		s := asynqmw.NewScheduler(r.elector("a"), r.rdb, asynqmw.WithLogger(quiet))
+		wantError(t, s.Register("entry", "@every 1h", asynq.NewTask("job", nil, asynqmw.CatchUp(-1))), "CatchUp(-1)")
+		testenv.Must(t, s.Register("entry", "@every 1h", asynq.NewTask("job", nil, asynq.MaxRetry(7), nil, asynqmw.CatchUp(3)), opts...))
+		testenv.Must(t, s.Start())
+		r.awaitCursor(last)
+		s.Shutdown()
+		want(t, "ticks", len(r.pendingIDs()), n)
+	}
+}
+
+func TestDailySpecFiresOnceADayThroughClockChanges(t *testing.T) {
+	t.Parallel()
+	york, err := time.LoadLocation("America/New_York")
+	testenv.Must(t, err)
+	for _, spec := range []string{"CRON_TZ=America/New_York 30 1 * * *", "CRON_TZ=America/New_York 30 2 * * *"} {
+		r := newRig(t)
+		now := time.Now().In(york)
+		start := time.Date(now.Year(), now.Month(), now.Day()-380, 12, 0, 0, 0, york)
+		testenv.Must(t, r.rdb.HSet(t.Context(), cursorKey, "spec", spec, "at", start.Unix()).Err())
+		r.schedule(r.elector("a"), spec, asynqmw.CatchUp(400))
+		r.awaitCursor(start.AddDate(0, 0, 375))
+		for i, id := range r.pendingIDs() {
+			seconds, err := strconv.ParseInt(id[strings.LastIndex(id, ":")+1:], 10, 64)
+			testenv.Must(t, err)
+			if got, want := time.Unix(seconds, 0).In(york), start.AddDate(0, 0, i+1); got.YearDay() != want.YearDay() {
+				t.Fatalf("%q: the tick for %v is %v", spec, want, got)
+			}
+		}
+		want(t, "a year of ticks", len(r.pendingIDs()) > 375, true)
+	}
+}
+
 func TestEveryLongerThanAnyTerm(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -111,7 +151,7 @@ func TestEveryLongerThanAnyTerm(t *testing.T) {
 
 func TestTicksInADrainAreNotMissed(t *testing.T) {
 	t.Parallel()
-	for _, next := range []string{"heir", "heir of a node without a scheduler", "same node", "newcomer"} {
+	for _, next := range []string{"successor", "successor of a node without a scheduler", "same node", "newcomer"} {
 		t.Run(next, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
@@ -125,12 +165,12 @@ func TestTicksInADrainAreNotMissed(t *testing.T) {
 			seen.await(t, 1)
 			stepDown := old.Resign
 			switch next {
-			case "heir of a node without a scheduler":
+			case "successor of a node without a scheduler":
 				scheduler.Shutdown()
 				fallthrough
-			case "heir":
-				heir, _ := join("heir")
-				testenv.Follows(t, heir, old)
+			case "successor":
+				successor, _ := join("successor")
+				testenv.Follows(t, successor, old)
 			case "newcomer":
 				stepDown = old.Stop
 			}

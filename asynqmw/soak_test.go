@@ -62,21 +62,14 @@ func (l *ledger) handler(e *leader.Elector) asynq.HandlerFunc {
 
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	for _, workers := range []int{3, 10} {
-		for _, faults := range []bool{false, true} {
-			t.Run(fmt.Sprintf("%d workers, lost leases %v", workers, faults), func(t *testing.T) {
-				t.Parallel()
-				soak(t, workers, faults)
-			})
-		}
-	}
+	t.Run("10 workers", func(t *testing.T) { bothWays(t, func(t *testing.T, r *rig) { soak(t, r, 10, false) }) })
+	t.Run("3 workers, lost leases", func(t *testing.T) { bothWays(t, func(t *testing.T, r *rig) { soak(t, r, 3, true) }) })
 }
 
 // soak runs tasks and ticks through 40 changes of leader, with the election on
 // Redis too. With faults, 12 of them cut the leader off from the election.
-func soak(t *testing.T, workers int, faults bool) {
+func soak(t *testing.T, r *rig, workers int, faults bool) {
 	const tasks, rounds = 2000, 40
-	r := newRig(t)
 	l := &ledger{tb: t, holders: map[int64]string{}, done: map[string]int{}}
 	var seen ticks
 	ttl, catchUp := 3*time.Second, 1

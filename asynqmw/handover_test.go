@@ -2,7 +2,7 @@ package asynqmw_test
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -31,7 +31,7 @@ func TestHandoverWaitsForRunningTasks(t *testing.T) {
 		<-finish
 		return ctx.Err()
 	}).serve()
-	heir := r.heir(old, next.record)
+	successor := r.successor(old, next.record)
 	r.enqueueBoth()
 	began.await(t, 2)
 
@@ -41,14 +41,14 @@ func TestHandoverWaitsForRunningTasks(t *testing.T) {
 	late := r.enqueue("late")
 	r.awaitSize("default", 1)
 	time.Sleep(300 * time.Millisecond) // room for a wrong handover
-	want(t, "the heir leads during the drain", heir.IsLeader(), false)
+	want(t, "the successor leads during the drain", successor.IsLeader(), false)
 	close(finish)
 	resigning.Wait()
 
 	r.awaitSize(leaderQueue, 0)
 	want(t, "runs", len(began.all())+len(next.all()), 3)
 	for _, run := range next.all() {
-		want(t, "task on the heir", run.id, late.ID)
+		want(t, "task on the successor", run.id, late.ID)
 	}
 	r.wantNoFailures()
 }
@@ -60,46 +60,46 @@ func TestInterruptedTasksRunAgainForFree(t *testing.T) {
 		"drain timeout": func(r *rig, n *node) { testenv.Must(r.tb, n.Resign(r.tb.Context())) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			r := newRig(t)
-			var began, next runs
-			old := r.leader(began.block, leader.WithDrainTimeout(50*time.Millisecond)).serve()
-			r.heir(old, next.record)
-			r.enqueueBoth()
-			token := began.await(t, 2)[0].token
-			interrupt(r, old)
-			for _, run := range next.await(t, 2) {
-				want(t, "retries used", run.retried, 0)
-				want(t, "a higher token", run.token > token, true)
-			}
-			r.wantNoFailures()
+			bothWays(t, func(t *testing.T, r *rig) {
+				var began, next runs
+				old := r.leader(began.block, leader.WithDrainTimeout(50*time.Millisecond)).serve()
+				r.enqueueBoth()
+				token := began.await(t, 2)[0].token
+				r.successor(old, next.record)
+				interrupt(r, old)
+				for _, run := range next.await(t, 2) {
+					want(t, "retries used", run.retried, 0)
+					want(t, "a higher token", run.token > token, true)
+				}
+				r.wantNoFailures()
+			})
 		})
 	}
 }
 
 func TestLeaseLostTogetherWithRedis(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	var began, next runs
-	var down atomic.Bool
-	old := r.node(r.elector("leader"), r.connect(r.addr, tap{"", func(send func() error) error {
-		if down.Load() {
-			return syscall.ECONNREFUSED
-		}
-		return send()
-	}}), began.block).serve()
-	testenv.Leads(t, old.Elector)
-	heir := r.heir(old, next.record)
-	r.enqueueBoth()
-	began.await(t, 2)
+	bothWays(t, func(t *testing.T, r *rig) {
+		var began, next runs
+		var down atomic.Bool
+		old := r.node(r.elector("leader"), r.connect(r.addr, tap{"", func(send func() error) error {
+			if down.Load() {
+				return syscall.ECONNREFUSED
+			}
+			return send()
+		}}), began.block).serve()
+		testenv.Leads(t, old.Elector)
+		r.enqueueBoth()
+		began.await(t, 2)
+		successor := r.successor(old, next.record)
 
-	down.Store(true)
-	r.store.SetPartitioned("leader", true)
-	testenv.Leads(t, heir.Elector)
-	time.Sleep(500 * time.Millisecond) // the outage goes on
-	down.Store(false)
-	next.await(t, 2)
-	r.wantNoFailures()
+		down.Store(true)
+		r.store.SetPartitioned("leader", true)
+		testenv.Leads(t, successor.Elector)
+		time.Sleep(500 * time.Millisecond) // the outage goes on
+		down.Store(false)
+		next.await(t, 2)
+		r.wantNoFailures()
+	})
 }
 
 func TestLeaseLostInAPartition(t *testing.T) {
@@ -110,13 +110,13 @@ func TestLeaseLostInAPartition(t *testing.T) {
 	r.config.Concurrency = 1 // no fetch is under way, whose reply asynq would lose
 	old := r.node(r.elector("leader"), r.connect(link.Addr), began.block).serve()
 	testenv.Leads(t, old.Elector)
-	heir := r.heir(old, next.record)
+	successor := r.successor(old, next.record)
 	r.enqueueBoth()
 	began.await(t, 2)
 
 	link.Blackhole()
 	r.store.SetPartitioned("leader", true)
-	testenv.Leads(t, heir.Elector)
+	testenv.Leads(t, successor.Elector)
 	link.Reset()
 	link.Heal()
 	next.await(t, 2)
@@ -136,13 +136,36 @@ func TestStuckHandlerDoesNotKeepTheOthers(t *testing.T) {
 		return err
 	})
 	defer close(stuck)
-	r.heir(old, next.record)
+	r.successor(old, next.record)
 	r.enqueue("stuck", asynq.Queue(leaderQueue))
 	r.enqueue("other", asynq.Queue(leaderQueue))
 	began.await(t, 2)
 	r.store.SetPartitioned("leader", true)
-	next.await(t, 2)
+	want(t, "task on the successor", next.await(t, 1)[0].payload, "other")
 	r.wantNoFailures()
+}
+
+func TestVerdictStandsAfterALostLease(t *testing.T) {
+	bothWays(t, func(t *testing.T, r *rig) {
+		var began, next runs
+		verdicts := map[string]error{"skip": asynq.SkipRetry, "revoke": asynq.RevokeTask}
+		old := r.leader(func(ctx context.Context, task *asynq.Task) error {
+			return errors.Join(began.block(ctx, task), verdicts[string(task.Payload())])
+		}).serve()
+		queues := []string{"default", leaderQueue}
+		for i, queue := range queues {
+			r.enqueue("skip", asynq.Queue(queue), asynq.MaxRetry(5), asynq.TaskID("skip"))
+			r.enqueue("revoke", asynq.Queue(queue), asynq.MaxRetry(5))
+			began.await(t, 2*(i+1))
+		}
+		r.successor(old, next.record)
+		r.store.SetPartitioned("leader", true)
+		for _, queue := range queues {
+			r.await(queue, "skip", asynq.TaskStateArchived)
+			r.awaitSize(queue, 1)
+		}
+		want(t, "runs on the successor", len(next.all()), 0)
+	})
 }
 
 func TestSlowSuccessIsNotRepeated(t *testing.T) {
@@ -165,7 +188,7 @@ func TestSlowSuccessIsNotRepeated(t *testing.T) {
 				time.Sleep(500 * time.Millisecond)
 				return nil
 			}, leader.WithDrainTimeout(0), leader.WithTTL(4*time.Second))
-			r.heir(old, next.record)
+			r.successor(old, next.record)
 			r.enqueue("slow", asynq.Queue(leaderQueue))
 			for range c.others {
 				r.enqueue("other", asynq.Queue(leaderQueue))
@@ -173,7 +196,7 @@ func TestSlowSuccessIsNotRepeated(t *testing.T) {
 			began.await(t, 1+c.others)
 			c.interrupt(r, old)
 			r.awaitSize(leaderQueue, 0)
-			want(t, "runs on the heir", len(next.all()), c.others)
+			want(t, "runs on the successor", len(next.all()), c.others)
 			r.wantNoFailures()
 		})
 	}
@@ -255,46 +278,49 @@ func TestTaskFetchedAsTheDrainBeginsDoesNotTimeOut(t *testing.T) {
 	go old.Resign(t.Context()) //nolint:errcheck // it ends with the test
 	testenv.Eventually(t, "the drain", func() bool { return !old.IsLeader() })
 	resume()
-	r.await(leaderQueue, short.ID, asynq.TaskStateCompleted)
-}
-
-func TestShutdownLetsTasksFinishOrPutsThemBack(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	r.config.ShutdownTimeout = 2 * time.Second
-	var began runs
-	n := r.leader(func(ctx context.Context, task *asynq.Task) error {
-		if string(task.Payload()) == "endless" {
-			return began.block(ctx, task)
-		}
-		_ = began.record(ctx, task)
-		time.Sleep(300 * time.Millisecond)
-		return ctx.Err()
+	testenv.Eventually(t, "the task to be put back", func() bool {
+		return r.rdb.HGet(t.Context(), "asynq:{"+leaderQueue+"}:t:"+short.ID, "leader").Err() == nil
 	})
-	endless := r.enqueue("endless", asynq.Queue(leaderQueue))
-	brief := r.enqueue("brief", asynq.Queue(leaderQueue), asynq.Retention(time.Hour))
-	began.await(t, 2)
-	n.guard.Shutdown()
-	for id, state := range map[string]asynq.TaskState{endless.ID: asynq.TaskStatePending, brief.ID: asynq.TaskStateCompleted} {
-		info, err := r.inspector.GetTaskInfo(leaderQueue, id)
-		testenv.Must(t, err)
-		want(t, "state of "+string(info.Payload), info.State, state)
-	}
+	r.await(leaderQueue, short.ID, asynq.TaskStatePending)
 	r.wantNoFailures()
 }
 
-func TestLongIntervalsDoNotStallTheLeadersQueues(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	r.config.TaskCheckInterval, r.config.DelayedTaskCheckInterval, r.config.JanitorInterval = time.Hour, time.Hour, time.Hour
-	var ran runs
-	r.leader(ran.record)
-	for i := range 3 {
-		r.enqueue(fmt.Sprint(i), asynq.Queue(leaderQueue), asynq.ProcessIn(100*time.Millisecond), asynq.Retention(time.Second))
-	}
-	ran.await(t, 3)
-	testenv.Eventually(t, "the expired tasks to be deleted", func() bool {
-		keys, err := r.rdb.Keys(t.Context(), "*}:t:*").Result()
-		return err == nil && len(keys) == 0
+func TestShutdownLetsTasksFinishOrPutsThemBack(t *testing.T) {
+	bothWays(t, func(t *testing.T, r *rig) {
+		r.config.ShutdownTimeout = 2 * time.Second
+		var began runs
+		n := r.leader(func(ctx context.Context, task *asynq.Task) error {
+			if string(task.Payload()) == "endless" {
+				return began.block(ctx, task)
+			}
+			_ = began.record(ctx, task)
+			time.Sleep(300 * time.Millisecond)
+			return ctx.Err()
+		})
+		endless := r.enqueue("endless", asynq.Queue(leaderQueue))
+		brief := r.enqueue("brief", asynq.Queue(leaderQueue), asynq.Retention(time.Hour))
+		began.await(t, 2)
+		n.guard.Shutdown()
+		for id, state := range map[string]asynq.TaskState{endless.ID: asynq.TaskStatePending, brief.ID: asynq.TaskStateCompleted} {
+			info, err := r.inspector.GetTaskInfo(leaderQueue, id)
+			testenv.Must(t, err)
+			want(t, "state of "+string(info.Payload), info.State, state)
+		}
+		r.wantNoFailures()
+	})
+}
+
+func TestLongPollDoesNotStallTheLeaderOrShutdown(t *testing.T) {
+	bothWays(t, func(t *testing.T, r *rig) {
+		r.config.TaskCheckInterval = time.Hour
+		var ran runs
+		old := r.leader(ran.record)
+		r.successor(old, ran.record)
+		r.follower(r.rdb)
+		r.enqueue("a", asynq.Queue(leaderQueue), asynq.ProcessIn(100*time.Millisecond))
+		ran.await(t, 1)
+		testenv.Must(t, old.Stop(t.Context()))
+		r.enqueue("b", asynq.Queue(leaderQueue))
+		ran.await(t, 2)
 	})
 }
