@@ -86,9 +86,9 @@ func NewScheduler(e *leader.Elector, rdb redis.UniversalClient, opts ...Schedule
 // replicas and deploys. The spec is as in asynq: five cron fields, a descriptor such
 // as "@daily", or "@every 90s", each perhaps after "CRON_TZ=Europe/Paris".
 //
-// The options are those of asynq's Enqueue, and [CatchUp]. They may also be given to
-// asynq.NewTask. Each tick has its own task ID, so asynq.TaskID is an error, and a
-// Retention too short to guard against a repeat is raised.
+// The options are those of asynq's Enqueue, and [CatchUp]. Each tick has its own task
+// ID, so asynq.TaskID is an error, and a Retention too short to guard against a
+// repeat is raised.
 func (s *Scheduler) Register(name, spec string, task *asynq.Task, opts ...asynq.Option) error {
 	name = strings.TrimSpace(name)
 	if name == "" {
@@ -173,6 +173,13 @@ func (s *Scheduler) lead(term context.Context, en *entry, gapEnd time.Time) {
 	for err == nil && en.spec.Wait(term, cursor) {
 		err = basics.Retry(term, report, func() (err error) {
 			backlog := en.backlog(cursor, gapEnd, time.Now())
+			if backlog.Skipped > 0 {
+				// The next leader must skip them too, though it knows of no gap.
+				if cursor, err = s.advance(term, en, cursor, backlog.LastSkipped); err != nil {
+					return err
+				}
+				log.Warn("skipped ticks that were missed", slog.Int("ticks", backlog.Skipped))
+			}
 			for _, tick := range backlog.Due {
 				if err := s.enqueue(term, en, tick); err != nil {
 					return err
@@ -181,10 +188,7 @@ func (s *Scheduler) lead(term context.Context, en *entry, gapEnd time.Time) {
 					return err
 				}
 			}
-			if cursor, err = s.advance(term, en, cursor, backlog.Cursor); err == nil && backlog.Skipped > 0 {
-				log.Warn("skipped ticks that were missed", slog.Int("ticks", backlog.Skipped))
-			}
-			return err
+			return nil
 		})
 	}
 }
@@ -204,9 +208,6 @@ func (s *Scheduler) enqueue(term context.Context, en *entry, tick time.Time) err
 // advance returns the cursor after moving it forward, or as it was if that fails.
 // It records a tick also when the term has ended since it was enqueued.
 func (s *Scheduler) advance(term context.Context, en *entry, from, to time.Time) (time.Time, error) {
-	if !to.After(from) {
-		return from, nil
-	}
 	at, err := s.moveCursor(context.WithoutCancel(term), en, advance, to)
 	if err != nil {
 		return from, err

@@ -23,6 +23,8 @@ const (
 type storedCursor struct {
 	Spec string `json:"spec"`
 	At   int64  `json:"at"` // the Unix time up to which ticks are dealt with
+	// Running says that the first tick after At had been running for long.
+	Running bool `json:"running,omitempty"`
 }
 
 func decodeCursor(data []byte, now time.Time) (storedCursor, error) {
@@ -44,6 +46,7 @@ type cursor struct {
 	key     string
 	version string
 	at      time.Time
+	cutOff  bool // whether an earlier term left the first tick after at running
 }
 
 func newCursor(t *term, j *job) *cursor {
@@ -63,9 +66,10 @@ func (c *cursor) load(start time.Time) error {
 			}
 			c.at = time.Unix(stored.At, 0)
 			if stored.Spec == c.job.spec.String() {
+				c.cutOff = stored.Running
 				return nil
 			}
-			return c.write(ctx, cron.Later(c.at, start))
+			return c.write(ctx, cron.Later(c.at, start), false)
 		})
 	})
 }
@@ -78,7 +82,7 @@ func (c *cursor) advance(to time.Time) error {
 	}
 	return c.retry(c.term.work, func() error {
 		return c.request(context.WithoutCancel(c.term.work), func(ctx context.Context) error {
-			if err := c.write(ctx, to); !errors.Is(err, leader.ErrConflict) {
+			if err := c.write(ctx, to, false); !errors.Is(err, leader.ErrConflict) {
 				return err
 			}
 			// A reply was lost, the store lost the value, or another leader wrote it.
@@ -90,9 +94,15 @@ func (c *cursor) advance(to time.Time) error {
 				c.at = time.Unix(stored.At, 0)
 				return nil
 			}
-			return c.write(ctx, to)
+			return c.write(ctx, to, false)
 		})
 	})
+}
+
+// markRunning records that the first tick after the cursor is under way. It tries only
+// once, since without the mark CatchUp still applies to the tick.
+func (c *cursor) markRunning() {
+	_ = c.request(c.term.work, func(ctx context.Context) error { return c.write(ctx, c.at, true) })
 }
 
 // read returns the zero storedCursor if the value is missing or corrupt.
@@ -109,8 +119,8 @@ func (c *cursor) read(ctx context.Context) (storedCursor, error) {
 	return stored, nil
 }
 
-func (c *cursor) write(ctx context.Context, at time.Time) error {
-	data, err := json.Marshal(storedCursor{Spec: c.job.spec.String(), At: at.Unix()})
+func (c *cursor) write(ctx context.Context, at time.Time, running bool) error {
+	data, err := json.Marshal(storedCursor{Spec: c.job.spec.String(), At: at.Unix(), Running: running})
 	if err != nil {
 		return err
 	}

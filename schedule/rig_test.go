@@ -12,6 +12,7 @@ import (
 
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
+	"github.com/tenure/tenure/leader/memstore"
 	"github.com/tenure/tenure/schedule"
 )
 
@@ -26,7 +27,7 @@ type jobFunc = func(context.Context, time.Time) error
 // A rig is an election in memory, on fake time. It starts at midnight.
 type rig struct {
 	t     *testing.T
-	mem   *values
+	mem   *memstore.Store
 	store leader.ValueStore // mem, or a faulty wrapper of it
 	start time.Time
 	log   testenv.Buffer
@@ -37,7 +38,7 @@ type rig struct {
 
 func onFakeTime(t *testing.T, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		mem := newValues()
+		mem := memstore.New()
 		test(t, &rig{t: t, mem: mem, store: mem, start: time.Now()})
 	})
 }

@@ -22,15 +22,15 @@ func TestJobGetsItsTickAndTokenOnTime(t *testing.T) {
 		var head *node
 		job := func(ctx context.Context, tick time.Time) error {
 			info, _ := head.Leader()
-			if token, _ := leader.Token(ctx); token != info.Token || !tick.Equal(time.Now()) || tick.Hour() != 10 {
-				t.Errorf("got token %d and tick %v, want %d and 10:00 now", token, tick, info.Token)
+			if token, _ := leader.Token(ctx); token != info.Token || !tick.Equal(time.Now()) || tick.Hour() != 9 {
+				t.Errorf("got token %d and tick %v, want %d and now in Tokyo", token, tick, info.Token)
 			}
 			return r.record(ctx, tick)
 		}
-		head = r.node("a", "CRON_TZ=Asia/Tokyo 0 10 * * *", job)
-		r.node("b", "CRON_TZ=Asia/Tokyo 0 10 * * *", job)
-		r.until(26 * 3600)
-		r.wantTicks(3600, 25*3600)
+		head = r.node("a", "CRON_TZ=Asia/Tokyo 5,20 9 * * *", job)
+		r.node("b", "CRON_TZ=Asia/Tokyo 5,20 9 * * *", job)
+		r.until(1800)
+		r.wantTicks(300, 1200)
 	})
 }
 
@@ -134,6 +134,18 @@ func TestCatchUpDecidesAfterAGap(t *testing.T) {
 	}
 }
 
+func TestSkippedTicksStaySkippedAfterAHandover(t *testing.T) {
+	onFakeTime(t, func(_ *testing.T, r *rig) {
+		r.node("a", "@every 10s", r.record).stop()
+		r.until(35)
+		old := r.node("b", "@every 10s", r.lasting(time.Hour))
+		r.node("c", "@every 10s", r.record)
+		old.stop()
+		r.until(65)
+		r.wantTicks(30, 30, 40, 50, 60)
+	})
+}
+
 func TestSlowOrFailingJobHoldsUpNoOther(t *testing.T) {
 	onFakeTime(t, func(t *testing.T, r *rig) {
 		n := r.node("a", "@every 1s", r.record)
@@ -164,15 +176,24 @@ func TestSlowOrFailingJobHoldsUpNoOther(t *testing.T) {
 	})
 }
 
-func TestDrainTimeoutLeavesTheTickToTheNextLeader(t *testing.T) {
-	onFakeTime(t, func(_ *testing.T, r *rig) {
-		old := r.node("a", "@hourly", r.lasting(time.Hour))
-		r.node("b", "@hourly", r.record)
-		r.until(4000)
-		old.stop()
-		r.until(4100)
-		r.wantTicks(3600, 3600)
-	})
+func TestLongJobThatIsCutOffRunsAgain(t *testing.T) {
+	for name, cutOff := range map[string]func(*rig, *node){
+		"drain timeout": func(_ *rig, n *node) { n.stop() },
+		"crash":         func(r *rig, _ *node) { r.mem.SetPartitioned("a", true) },
+	} {
+		for _, after := range []int{1, 59, 61, 400} {
+			t.Run(fmt.Sprint(name, " after ", after, "s"), func(t *testing.T) {
+				onFakeTime(t, func(_ *testing.T, r *rig) {
+					old := r.node("a", "@hourly", r.lasting(time.Hour), schedule.CatchUp(0))
+					r.node("b", "@hourly", r.record, schedule.CatchUp(0))
+					r.until(3600 + after)
+					cutOff(r, old)
+					r.until(3600 + after + 100)
+					r.wantTicks(3600, 3600)
+				})
+			})
+		}
+	}
 }
 
 func TestRunWaitsForItsJobsUpToTheDrainTimeout(t *testing.T) {

@@ -40,6 +40,10 @@ type term struct {
 	maxLate   time.Duration // a tick that is held up for longer is missed too
 }
 
+// minMarked is how long a late tick runs before the cursor says so. It spares a quick
+// job that is catching up a second write for each tick.
+const minMarked = time.Second
+
 // errCutOff means that a tick is left for the next leader.
 var errCutOff = errors.New("the term ended before the tick had run")
 
@@ -54,25 +58,49 @@ func (t *term) serve(j *job) error {
 	if err := c.load(cron.Later(j.added, t.hadLeader)); err != nil {
 		return err
 	}
+	// A tick that was cut off is not missed, however long ago it began.
+	if c.cutOff && t.gapEnd.IsZero() {
+		if err := t.runAndRecord(j, c, j.spec.Next(c.at)); err != nil {
+			return err
+		}
+	}
 	for j.spec.Wait(t.open, c.at) {
 		now := time.Now()
 		backlog := j.spec.Backlog(c.at, cron.Later(t.gapEnd, now.Add(-t.maxLate)), now, j.catchUp)
 		if backlog.Skipped > 0 {
 			j.log.Warn("skipped ticks that were missed", slog.Int("ticks", backlog.Skipped))
+			if err := c.advance(backlog.LastSkipped); err != nil {
+				return err
+			}
 		}
 		for _, tick := range backlog.Due {
-			if err := t.run(j, tick); err != nil {
+			if err := t.runAndRecord(j, c, tick); err != nil {
 				return err
 			}
-			if err := c.advance(tick); err != nil {
-				return err
-			}
-		}
-		if err := c.advance(backlog.Cursor); err != nil {
-			return err
 		}
 	}
 	return nil
+}
+
+// runAndRecord runs a tick and moves the cursor to it, unless the cursor is there already.
+func (t *term) runAndRecord(j *job, c *cursor, tick time.Time) error {
+	if !tick.After(c.at) {
+		return nil
+	}
+	// Once the tick is this old, the next leader could take it for one that was missed.
+	marked := make(chan struct{})
+	timer := time.AfterFunc(max(time.Until(tick.Add(cron.MaxLate)), minMarked), func() {
+		defer close(marked)
+		c.markRunning()
+	})
+	err := t.run(j, tick)
+	if !timer.Stop() {
+		<-marked
+	}
+	if err != nil {
+		return err
+	}
+	return c.advance(tick)
 }
 
 // run returns nil if the tick is dealt with, which it also is if the job failed.

@@ -33,26 +33,25 @@ func CheckCatchUp(n int) error {
 
 // A Backlog is what has become of the ticks between a cursor and the present.
 type Backlog struct {
-	Due     []time.Time // the ticks to run, oldest first
-	Skipped int         // how many earlier ones are not to run
-	Cursor  time.Time   // the last tick of either kind, or else the old cursor
+	Due         []time.Time // the ticks to run, oldest first
+	Skipped     int         // how many earlier ones are not to run
+	LastSkipped time.Time   // the last of those, or else the cursor
 }
 
 // Backlog looks at the ticks after cursor and up to now. Those before missedBefore
 // were missed, and are due only if they are among the latest catchUp ticks.
 func (s Spec) Backlog(cursor, missedBefore, now time.Time, catchUp int) Backlog {
-	b := Backlog{Cursor: cursor}
+	b := Backlog{LastSkipped: cursor}
 	if s.period > 0 {
 		// A month of "@every 1s" is too many ticks to visit one by one.
 		missed := min(missedBefore.Sub(cursor), now.Sub(cursor)) / s.period
 		b.Skipped = max(0, max(0, int(missed))-catchUp-1)
-		b.Cursor = cursor.Add(time.Duration(b.Skipped) * s.period)
+		b.LastSkipped = cursor.Add(time.Duration(b.Skipped) * s.period)
 	}
-	for tick := s.Next(b.Cursor); !tick.After(now); tick = s.Next(tick) {
+	for tick := s.Next(b.LastSkipped); !tick.After(now); tick = s.Next(tick) {
 		b.Due = append(b.Due, tick)
-		b.Cursor = tick
 		if len(b.Due) > catchUp && b.Due[0].Before(missedBefore) {
-			b.Due = b.Due[1:]
+			b.LastSkipped, b.Due = b.Due[0], b.Due[1:]
 			b.Skipped++
 		}
 	}

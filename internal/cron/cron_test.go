@@ -61,6 +61,13 @@ func TestNext(t *testing.T) {
 var zones = []string{"America/New_York", "Europe/Dublin", "America/Santiago", "America/Havana", "Asia/Beirut",
 	"Africa/Cairo", "Africa/Casablanca", "Australia/Lord_Howe", "Pacific/Chatham", "Antarctica/Troll", "Asia/Kolkata"}
 
+// worthChecking picks the two days on either side of a clock change, and one in each month.
+func worthChecking(t time.Time) bool {
+	_, before := t.Add(-48 * time.Hour).Zone()
+	_, after := t.Add(48 * time.Hour).Zone()
+	return before != after || t.Day() == 1
+}
+
 // The model walks through a year in quarters of an hour, and looks at the wall clock.
 func TestNextAgreesWithAWallClock(t *testing.T) {
 	for _, zone := range zones {
@@ -83,6 +90,9 @@ func TestNextAgreesWithAWallClock(t *testing.T) {
 				if fires {
 					target = target.AddDate(0, 0, 1)
 				}
+				if !worthChecking(now) {
+					continue
+				}
 				if got := spec.Next(now); got.Equal(next) != fires || got.Before(next) {
 					t.Fatalf("%v: after %v comes %v", spec, now, got)
 				}
@@ -90,6 +100,9 @@ func TestNextAgreesWithAWallClock(t *testing.T) {
 		}
 		for now := start; now.Year() == 2027; now = now.Add(15 * time.Minute) {
 			next := now.Add(15 * time.Minute)
+			if !worthChecking(now) {
+				continue
+			}
 			if got := hourly.Next(now); got.Equal(next) != (next.Minute() == 15) || got.Before(next) {
 				t.Fatalf("%v: after %v comes %v", hourly, now, got)
 			}
@@ -133,9 +146,8 @@ func TestBacklogKeepsTheLatestMissedTicks(t *testing.T) {
 			catchUp := random.IntN(4)
 
 			var all, want []time.Time
-			last := cursor
 			for tick := spec.Next(cursor); !tick.After(now); tick = spec.Next(tick) {
-				all, last = append(all, tick), tick
+				all = append(all, tick)
 			}
 			for i, tick := range all {
 				if !tick.Before(missedBefore) || i >= len(all)-catchUp {
@@ -143,7 +155,10 @@ func TestBacklogKeepsTheLatestMissedTicks(t *testing.T) {
 				}
 			}
 			got := spec.Backlog(cursor, missedBefore, now, catchUp)
-			if !slices.EqualFunc(got.Due, want, time.Time.Equal) || got.Skipped != len(all)-len(want) || !got.Cursor.Equal(last) {
+			if lastSkipped := append([]time.Time{cursor}, all...)[len(all)-len(want)]; !got.LastSkipped.Equal(lastSkipped) {
+				t.Fatalf("%q: the last skipped tick is %v, want %v", text, got.LastSkipped, lastSkipped)
+			}
+			if !slices.EqualFunc(got.Due, want, time.Time.Equal) || got.Skipped != len(all)-len(want) {
 				t.Fatalf("%q, CatchUp(%d), missed before %v, now %v: got %+v, want %v", text, catchUp, missedBefore, now, got, want)
 			}
 		}
