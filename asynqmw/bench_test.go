@@ -22,22 +22,38 @@ type route struct {
 
 var routes = []route{
 	{"plain", func(r *rig, h asynq.HandlerFunc) string { r.serve(r.rdb, h); return "default" }},
-	{"in-place", func(r *rig, h asynq.HandlerFunc) string {
+	{"NewServer-leader", func(r *rig, h asynq.HandlerFunc) string {
+		r.newServer = true
+		r.leader(h, leader.WithTTL(time.Minute))
+		return "default"
+	}},
+	{"NewServer-3-nodes", func(r *rig, h asynq.HandlerFunc) string {
+		r.newServer = true
+		r.leader(h, leader.WithTTL(time.Minute))
+		r.follower(r.connect(r.addr))
+		r.follower(r.connect(r.addr))
+		return "default"
+	}},
+	{"New-leader", func(r *rig, h asynq.HandlerFunc) string {
 		r.leader(h, leader.WithTTL(time.Minute)).serve()
 		return "default"
 	}},
-	{"queue", func(r *rig, h asynq.HandlerFunc) string { r.leader(h, leader.WithTTL(time.Minute)); return leaderQueue }},
-	{"moved", func(r *rig, h asynq.HandlerFunc) string {
+	{"New-all-moved", func(r *rig, h asynq.HandlerFunc) string {
 		r.leader(h, leader.WithTTL(time.Minute))
 		r.follower(r.connect(r.addr)).serve()
 		return "default"
 	}},
+	{"Queue", func(r *rig, h asynq.HandlerFunc) string {
+		r.newServer = true
+		r.leader(h, leader.WithTTL(time.Minute))
+		return leaderQueue
+	}},
 }
 
-// BenchmarkThroughput works off a full queue with a handler that does nothing. On
-// the route "moved", every task passes through one follower.
+// BenchmarkThroughput works off a full queue with a handler that does nothing. With
+// three nodes, the two followers fetch tasks as fast as they can, and hand them on.
 func BenchmarkThroughput(b *testing.B) {
-	for _, size := range []int{16, 700, 5_000, 48_000, 300_000} {
+	for _, size := range []int{40, 1_500, 20_000, 400_000} {
 		for _, route := range routes {
 			b.Run(fmt.Sprintf("%dB/%s", size, route.name), func(b *testing.B) {
 				r := newRig(b)
@@ -91,7 +107,7 @@ func BenchmarkDelay(b *testing.B) {
 
 // BenchmarkHandover is the time from Resign until the next leader runs a task.
 func BenchmarkHandover(b *testing.B) {
-	r := newRig(b)
+	r := newServerRig(b)
 	r.config.TaskCheckInterval = 0
 	began := make(chan struct{})
 	handler := func(context.Context, *asynq.Task) error { began <- struct{}{}; return nil }
@@ -99,11 +115,11 @@ func BenchmarkHandover(b *testing.B) {
 	next := r.successor(head, handler)
 	for b.Loop() {
 		b.StopTimer()
-		time.Sleep(100 * time.Millisecond) // until the last server is gone, and this one idles
+		time.Sleep(100 * time.Millisecond) // until both servers idle
 		testenv.Must(b, head.Do(b.Context(), func(ctx context.Context) error {
 			b.StartTimer()
 			err := head.Resign(ctx)
-			r.enqueue("", asynq.Queue(leaderQueue))
+			r.enqueue("")
 			return err
 		}))
 		<-began

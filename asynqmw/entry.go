@@ -3,9 +3,10 @@ package asynqmw
 import (
 	"context"
 	"errors"
-	"fmt"
+	"math"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -21,16 +22,26 @@ const MaxCatchUp = cron.MaxCatchUp
 // to enqueue it. It covers cron.MaxLate, clock skew and requests that arrive late.
 const repeatMargin = 10 * time.Minute
 
-// CatchUp is an option for [Scheduler.Register]. After a time without a leader, the
-// latest n missed ticks are enqueued, oldest first. The default is 1; 0 is none, and
-// [MaxCatchUp] is all, up to that bound.
-func CatchUp(n int) asynq.Option { return catchUp(n) }
+// catchUpBase is the time of the Unique option that stands for CatchUp(0).
+const catchUpBase time.Duration = math.MinInt64 / 2
 
-type catchUp int
+// CatchUp is an option for [Scheduler.Register], and is refused anywhere else. After
+// a time without a leader, the latest n missed ticks are enqueued, oldest first. The
+// default is 1; 0 is none, and [MaxCatchUp] is all, up to that bound.
+func CatchUp(n int) asynq.Option {
+	// asynq ignores options of other packages, and shows nobody those of a task. One
+	// of its own that it refuses, and that Register takes out, cannot go unnoticed.
+	return asynq.Unique(catchUpBase + time.Duration(min(max(n, math.MinInt32), math.MaxInt32)))
+}
 
-func (n catchUp) String() string       { return fmt.Sprintf("CatchUp(%d)", int(n)) }
-func (catchUp) Type() asynq.OptionType { return -1 }
-func (n catchUp) Value() any           { return int(n) }
+// asCatchUp undoes CatchUp.
+func asCatchUp(opt asynq.Option) (n int, ok bool) {
+	if opt == nil || opt.Type() != asynq.UniqueOpt {
+		return 0, false
+	}
+	d, _ := opt.Value().(time.Duration)
+	return int(d - catchUpBase), d <= catchUpBase+math.MaxInt32
+}
 
 // An entry is a task with its schedule.
 type entry struct {
@@ -47,17 +58,16 @@ func newEntry(name, spec string, location *time.Location, task *asynq.Task, opts
 	if err != nil {
 		return nil, err
 	}
-	en := &entry{name: name, spec: parsed, task: task, opts: slices.Clone(opts)}
-	if en.retention, err = dryRun(task, opts); err != nil {
-		return nil, err
-	}
-	if en.catchUp, err = catchUpOf(task, cron.DefaultCatchUp); err != nil {
-		return nil, err
-	}
+	en := &entry{name: name, spec: parsed, catchUp: cron.DefaultCatchUp, task: task}
 	for _, opt := range opts {
-		if n, ok := opt.(catchUp); ok {
-			en.catchUp = int(n)
+		if n, ok := asCatchUp(opt); ok {
+			en.catchUp = n
+		} else {
+			en.opts = append(en.opts, opt)
 		}
+	}
+	if en.retention, err = dryRun(task, en.opts); err != nil {
+		return nil, err
 	}
 	return en, cron.CheckCatchUp(en.catchUp)
 }
@@ -87,6 +97,9 @@ func dryRun(task *asynq.Task, opts []asynq.Option) (time.Duration, error) {
 	defer rdb.Close()
 	rdb.AddHook(noopHook{})
 	client := asynq.NewClientFromRedisClient(rdb)
+	if _, err := client.Enqueue(task); err != nil && strings.Contains(err.Error(), "Unique") {
+		return 0, errors.New("asynq.NewTask was given CatchUp, which belongs among the options of Register, or a Unique of less than 1s")
+	}
 	first, err := client.Enqueue(task, opts...)
 	if err != nil {
 		return 0, err

@@ -177,12 +177,10 @@ func (g *Guard) within(ctx context.Context) bool { return ctx.Value(attemptKey{g
 // queue. From any other server it has to be moved.
 func (g *Guard) handOn(ctx context.Context, result outcome) error {
 	d, ours := ctx.Value(deliveryKey{g}).(*delivery)
-	queue, _ := asynq.GetQueueName(ctx)
-	if !ours || !g.isLeaderQueue(queue) && g.leaderIsVersion1() {
+	if !ours || !g.isLeaderQueue(d.queue) && g.leaderIsVersion1() {
 		return g.move(ctx)
 	}
-	d.giveBack(result)
-	return nil
+	return d.giveBack(result)
 }
 
 // warn returns a function that logs an error as a warning.

@@ -1,17 +1,14 @@
 package asynqmw
 
 // This file holds all that the package knows of asynq beyond its public API: the
-// names of its keys, the shape of two of its requests, and one field of a Task.
+// names of its keys, and the shape of its requests to fetch and to acknowledge a task.
 // TestAsynqIsAsWeKnowIt fails when a new version of asynq changes its scripts.
 
 import (
 	"context"
-	"errors"
-	"reflect"
 	"strings"
 	"time"
 
-	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 )
 
@@ -43,7 +40,7 @@ func (b broker) EvalSha(ctx context.Context, sha string, keys []string, args ...
 		})
 	}
 	// Whatever asynq takes for the outcome of a task, it names the task's key.
-	if task := b.w.returning(keys); task != nil {
+	if task, ok := b.w.takeReturned(keys); ok {
 		b.w.putBack(ctx, task)
 		return redis.NewCmdResult("OK", nil)
 	}
@@ -185,20 +182,4 @@ type everyQueueListed struct{ redis.UniversalClient }
 
 func (everyQueueListed) SIsMember(context.Context, string, any) *redis.BoolCmd {
 	return redis.NewBoolResult(true, nil)
-}
-
-// catchUpOf returns the last [CatchUp] that was given to asynq.NewTask, or else the
-// fallback. asynq shows a task's options to nobody, and ignores those of other
-// packages, so only reflection can find it.
-func catchUpOf(task *asynq.Task, fallback int) (int, error) {
-	opts := reflect.ValueOf(task).Elem().FieldByName("opts")
-	if opts.Kind() != reflect.Slice {
-		return 0, errors.New("this version of asynq hides the options of a task")
-	}
-	for _, opt := range opts.Seq2() {
-		if !opt.IsNil() && opt.Elem().Type() == reflect.TypeFor[catchUp]() {
-			fallback = int(opt.Elem().Int())
-		}
-	}
-	return fallback, nil
 }

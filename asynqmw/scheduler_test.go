@@ -2,8 +2,10 @@ package asynqmw_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -37,15 +39,18 @@ func (r *rig) setCursor(spec string, ago time.Duration) time.Time {
 	return at
 }
 
+// awaitCursor waits for as long as the cursor keeps moving.
 func (r *rig) awaitCursor(atLeast time.Time) {
 	r.tb.Helper()
-	testenv.Eventually(r.tb, "the cursor to move", func() bool {
-		at, _ := r.rdb.HGet(r.tb.Context(), cursorKey, "at").Int64()
-		return at >= atLeast.Unix()
-	})
+	for at := int64(0); at < atLeast.Unix(); {
+		before := at
+		testenv.Eventually(r.tb, "the cursor to move", func() bool {
+			at, _ = r.rdb.HGet(r.tb.Context(), cursorKey, "at").Int64()
+			return at > before
+		})
+	}
 }
 
-// pendingIDs returns the IDs in the default queue, oldest first.
 func (r *rig) pendingIDs() (ids []string) {
 	tasks, _ := r.inspector.ListPendingTasks("default", asynq.PageSize(2*asynqmw.MaxCatchUp)) // the queue may not exist
 	for _, task := range tasks {
@@ -93,19 +98,25 @@ func TestCatchUp(t *testing.T) {
 	}
 }
 
-func TestCatchUpMayBeGivenToNewTask(t *testing.T) {
+func TestSkippedTicksAreRecordedBeforeTheNextIsEnqueued(t *testing.T) {
 	t.Parallel()
-	for n, opts := range map[int][]asynq.Option{3: nil, 2: {asynqmw.CatchUp(2)}} {
-		r := newRig(t)
-		last := r.setCursor("@every 1h", 5*time.Hour+time.Second).Add(5 * time.Hour)
-		s := asynqmw.NewScheduler(r.elector("a"), r.rdb, asynqmw.WithLogger(quiet))
-		wantError(t, s.Register("entry", "@every 1h", asynq.NewTask("job", nil, asynqmw.CatchUp(-1))), "CatchUp(-1)")
-		testenv.Must(t, s.Register("entry", "@every 1h", asynq.NewTask("job", nil, asynq.MaxRetry(7), nil, asynqmw.CatchUp(3)), opts...))
-		testenv.Must(t, s.Start())
-		r.awaitCursor(last)
-		s.Shutdown()
-		want(t, "ticks", len(r.pendingIDs()), n)
-	}
+	r := newRig(t)
+	start := r.setCursor("@every 1h", 5*time.Hour+time.Second)
+	rdb := r.connect(r.addr, tap{"}:t:leader.tick", func(func() error) error { return io.ErrUnexpectedEOF }})
+	s := asynqmw.NewScheduler(r.elector("a"), rdb, asynqmw.WithLogger(quiet))
+	t.Cleanup(s.Shutdown)
+	testenv.Must(t, errors.Join(s.Register("entry", "@every 1h", asynq.NewTask("job", nil)), s.Start()))
+	r.awaitCursor(start.Add(4 * time.Hour))
+	want(t, "cursor", r.rdb.HGet(t.Context(), cursorKey, "at").Val(), fmt.Sprint(start.Add(4*time.Hour).Unix()))
+}
+
+func TestCatchUpIsRefusedWhereItWouldDoNothing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	s := asynqmw.NewScheduler(r.elector("a"), r.rdb)
+	task := asynq.NewTask("job", nil, asynq.MaxRetry(7), asynqmw.CatchUp(3), asynq.Unique(time.Hour))
+	wantError(t, s.Register("entry", "@every 1h", task), "CatchUp, which belongs among the options of Register")
+	want(t, "Enqueue fails", r.try("a", asynqmw.CatchUp(3)) != nil, true)
 }
 
 func TestDailySpecFiresOnceADayThroughClockChanges(t *testing.T) {
@@ -266,7 +277,9 @@ func TestRegisterRefuses(t *testing.T) {
 	wantError(t, s.Register("a", "@daily", asynq.NewTask("job", nil, asynq.TaskID("x"))), "TaskID")
 	wantError(t, s.Register("a", "@daily", task, asynqmw.CatchUp(-1)), "CatchUp(-1)")
 	wantError(t, s.Register("a", "@daily", task, asynqmw.CatchUp(asynqmw.MaxCatchUp+1)), "CatchUp(1001)")
-	testenv.Must(t, s.Register("a", "@daily", task, asynq.Unique(time.Hour), asynq.ProcessIn(time.Hour), asynq.Group("g")))
+	wantError(t, s.Register("a", "@daily", task, asynqmw.CatchUp(math.MaxInt)), "is not between")
+	wantError(t, s.Register("a", "@daily", task, asynq.Unique(-time.Hour)), "Unique TTL")
+	testenv.Must(t, s.Register("a", "@daily", task, nil, asynq.Unique(time.Hour), asynq.ProcessIn(time.Hour), asynq.Group("g")))
 	wantError(t, s.Register(" a ", "@hourly", task), "already registered")
 	s.Shutdown()
 	wantError(t, s.Register("b", "@daily", task), "shut down")

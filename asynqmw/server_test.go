@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tenure/tenure/internal/testenv"
+	"github.com/tenure/tenure/leader"
 )
 
 const waitingKey = "asynq:{default}:leader.waiting.v1:jobs"
@@ -103,10 +105,25 @@ func TestStrictPriority(t *testing.T) {
 			r.enqueue("low", asynq.Queue("low"))
 		}
 		var ran runs
-		r.leader(func(ctx context.Context, task *asynq.Task) error {
+		e := r.elector("leader", leader.WithTTL(time.Minute))
+		testenv.Must(t, e.Pause(t.Context()))
+		lead := sync.OnceFunc(func() {
+			e.Resume()
+			testenv.Leads(t, e)
+		})
+		// The term begins between a Server's looks at the two queues.
+		rdb := r.connect(r.addr, tap{"asynq:{high}:paused", func(send func() error) error {
+			defer lead()
+			return send()
+		}})
+		head := r.node(e, rdb, func(ctx context.Context, task *asynq.Task) error {
 			defer time.Sleep(5 * time.Millisecond)
 			return ran.record(ctx, task)
-		}).serve()
+		})
+		if !r.newServer {
+			lead()
+			head.serve()
+		}
 		ran.await(t, len(order))
 		got := ran.payloads()
 		if !r.newServer {
@@ -229,6 +246,28 @@ func TestRepeatedPutBackLeavesTheTaskWithTheLeader(t *testing.T) {
 	r.awaitSize("default", 0)
 	want(t, "runs", len(ran.all()), 1)
 	r.wantNoFailures()
+}
+
+// A BaseContext that ends on a signal can end at any step of a follower's work.
+func TestTaskIsPutBackThoughItsContextEndsFirst(t *testing.T) {
+	t.Parallel()
+	r := newServerRig(t)
+	base, cancel := context.WithCancel(t.Context())
+	r.config.BaseContext = func() context.Context { return base }
+	reported := make(chan struct{})
+	r.config.ErrorHandler = asynq.ErrorHandlerFunc(func(context.Context, *asynq.Task, error) {
+		close(reported)
+		time.Sleep(100 * time.Millisecond) // room to forget the task
+	})
+	r.follower(r.rdb).mux.Use(func(next asynq.Handler) asynq.Handler {
+		return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+			err := next.ProcessTask(ctx, task)
+			cancel()
+			<-reported
+			return err
+		})
+	})
+	r.awaitLeader(r.enqueue("a"))
 }
 
 // If this fails, compare internals.go with the new version of asynq before you

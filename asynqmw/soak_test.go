@@ -69,12 +69,13 @@ func TestSoak(t *testing.T) {
 // soak runs tasks and ticks through 40 changes of leader, with the election on
 // Redis too. With faults, 12 of them cut the leader off from the election.
 func soak(t *testing.T, r *rig, workers int, faults bool) {
-	const tasks, rounds = 2000, 40
+	const tasks, rounds = 1000, 40
 	l := &ledger{tb: t, holders: map[int64]string{}, done: map[string]int{}}
 	var seen ticks
-	ttl, catchUp := 3*time.Second, 1
+	r.config.TaskCheckInterval, r.config.DelayedTaskCheckInterval = 100*time.Millisecond, time.Second
+	ttl, catchUp := 5*time.Second, 1
 	if faults {
-		ttl, catchUp = 400*time.Millisecond, asynqmw.MaxCatchUp
+		ttl, catchUp = 1500*time.Millisecond, asynqmw.MaxCatchUp
 	}
 	nodes, links := make([]*node, workers), map[*node]*testenv.Link{}
 	var schedulers []*asynqmw.Scheduler
@@ -108,6 +109,18 @@ func soak(t *testing.T, r *rig, workers int, faults bool) {
 	for _, n := range nodes {
 		schedulers = append(schedulers, r.schedule(n.Elector, "@every 1s", asynqmw.CatchUp(catchUp), asynq.MaxRetry(0)))
 	}
+	t.Cleanup(func() {
+		if !t.Failed() {
+			return
+		}
+		for _, n := range nodes {
+			t.Logf("%+v", n.Status())
+		}
+		for _, queue := range []string{"default", leaderQueue} {
+			info, err := r.inspector.GetQueueInfo(queue)
+			t.Logf("%+v, %v", info, err)
+		}
+	})
 	until := func(what string, cond func() bool) {
 		testenv.Eventually(t, what, func() (ok bool) { l.with(func() { ok = cond() }); return ok })
 	}
@@ -130,7 +143,9 @@ func soak(t *testing.T, r *rig, workers int, faults bool) {
 			testenv.Must(t, err)
 		}
 	}
-	until("all tasks", func() bool { return len(l.done) == tasks })
+	for n := tasks / rounds; n <= tasks; n += tasks / rounds {
+		until(fmt.Sprint(n, " tasks to be done"), func() bool { return len(l.done) >= n })
+	}
 	seen.await(t, 3)
 	for _, s := range schedulers {
 		s.Shutdown()

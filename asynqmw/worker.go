@@ -6,6 +6,7 @@ import (
 	"fmt"
 	mathrand "math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -43,8 +44,8 @@ type worker struct {
 	followed  bool                 // whether this node followed during any of those fetches
 	lastEmpty map[string]time.Time // by queue
 
-	mu       sync.Mutex
-	returned map[string]*returnedTask // by the task's key, until asynq has let go of it
+	returned sync.Map     // from a task's key to its *returnedTask, until asynq records the outcome
+	held     atomic.Int64 // how many returned tasks asynq has yet to let go of
 }
 
 // A returnedTask is one that this node holds and will not finish.
@@ -71,8 +72,7 @@ func (g *Guard) startWorker(handler asynq.Handler, queues map[string]int, shared
 	if !shared {
 		config.HealthCheckFunc = nil // another server calls it
 	}
-	w := &worker{g: g, id: rand.Text(), handler: handler, queues: len(config.Queues), shared: shared,
-		lastEmpty: map[string]time.Time{}, returned: map[string]*returnedTask{}}
+	w := &worker{g: g, id: rand.Text(), handler: handler, queues: len(config.Queues), shared: shared, lastEmpty: map[string]time.Time{}}
 	server := asynq.NewServerFromRedisClient(broker{g.rdb, w}, config)
 	if err := server.Start(w); err != nil {
 		return fmt.Errorf("asynqmw: %w", err)
@@ -108,9 +108,11 @@ func (w *worker) fetch(queue string, send func(sources) *redis.Cmd) *redis.Cmd {
 
 func (w *worker) sources(queue string, leads bool) sources {
 	// asynq tracks its tasks by ID, so it must let go of one before it gets it again.
-	w.mu.Lock()
-	leads = leads && len(w.returned) == 0
-	w.mu.Unlock()
+	holds := w.held.Load() > 0
+	if leads && w.g.config.StrictPriority && (holds || w.followed) {
+		return sources{} // tasks that wait in a higher queue may have been passed over
+	}
+	leads = leads && !holds
 
 	leaderQueue := w.g.isLeaderQueue(queue)
 	switch {
@@ -146,61 +148,60 @@ func (w *worker) idle() {
 
 // A delivery is one call of a worker's handler. The context of the call carries it.
 type delivery struct {
-	w   *worker
-	ctx context.Context // asynq's, which ends once asynq has recorded the outcome
+	w         *worker
+	ctx       context.Context // asynq's, which ends at the latest once asynq has recorded the outcome
+	queue, id string
 }
 
 type deliveryKey struct{ g *Guard }
 
 // ProcessTask guards every task from a leader's queue, whatever its handler.
 func (w *worker) ProcessTask(ctx context.Context, task *asynq.Task) error {
-	ctx = context.WithValue(ctx, deliveryKey{w.g}, &delivery{w, ctx})
-	if queue, _ := asynq.GetQueueName(ctx); !w.g.isLeaderQueue(queue) {
+	d := &delivery{w: w, ctx: ctx}
+	d.queue, _ = asynq.GetQueueName(ctx)
+	d.id, _ = asynq.GetTaskID(ctx)
+	// asynq records no outcome once its lease on a task has run out, so an earlier
+	// delivery may have left a mark.
+	w.returned.Delete(taskKey(d.queue, d.id))
+
+	ctx = context.WithValue(ctx, deliveryKey{w.g}, d)
+	if !w.g.isLeaderQueue(d.queue) {
 		return w.handler.ProcessTask(ctx, task)
 	}
 	result, err := w.g.attempt(ctx, w.handler, task)
 	if result != finished {
-		return w.g.handOn(ctx, result)
+		return d.giveBack(result)
 	}
 	w.g.unlockMoved(ctx, task, err)
 	return err
 }
 
-// giveBack has the task put back when asynq comes to record its outcome.
-func (d *delivery) giveBack(result outcome) {
-	task := &returnedTask{rank: time.Now().UnixMicro()}
-	task.queue, _ = asynq.GetQueueName(d.ctx)
-	task.id, _ = asynq.GetTaskID(d.ctx)
-	if result == interrupted {
-		task.rank = 0
+// giveBack marks the task to be put back when asynq comes to record its outcome. The
+// mark outlasts the context, which may end between the handler's nil and asynq's
+// acknowledgement. Without the mark, that would delete a task that never ran.
+func (d *delivery) giveBack(result outcome) error {
+	if err := d.ctx.Err(); err != nil {
+		return err // asynq has given up on the call, and may have delivered the task again
 	}
-	key := taskKey(task.queue, task.id)
-
-	d.w.mu.Lock()
-	defer d.w.mu.Unlock()
-	if d.ctx.Err() != nil {
-		return // asynq has given up on the call, and may have delivered the task again
+	task := &returnedTask{queue: d.queue, id: d.id}
+	if result == refused {
+		task.rank = time.Now().UnixMicro() // an interrupted task keeps the first place
 	}
-	d.w.returned[key] = task
-	context.AfterFunc(d.ctx, func() {
-		d.w.mu.Lock()
-		defer d.w.mu.Unlock()
-		if d.w.returned[key] == task {
-			delete(d.w.returned, key)
-		}
-	})
+	d.w.returned.Store(taskKey(d.queue, d.id), task)
+	d.w.held.Add(1)
+	context.AfterFunc(d.ctx, func() { d.w.held.Add(-1) })
+	return nil
 }
 
-// returning returns the task to be put back whose key is among keys, if any.
-func (w *worker) returning(keys []string) *returnedTask {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// takeReturned returns the marked task whose key is among keys, if any, and removes
+// the mark.
+func (w *worker) takeReturned(keys []string) (*returnedTask, bool) {
 	for _, key := range keys {
-		if task := w.returned[key]; task != nil {
-			return task
+		if task, ok := w.returned.LoadAndDelete(key); ok {
+			return task.(*returnedTask), true
 		}
 	}
-	return nil
+	return nil, false
 }
 
 // putBack keeps trying while Redis is out of reach, which is the usual reason for a
