@@ -11,55 +11,43 @@ import (
 	"github.com/tenure/tenure/asynqmw"
 )
 
-// showAsynq lets only the follower fetch tasks, so that each is handed on. In a
-// real service every node runs a server.
+// showAsynq runs the same server on two nodes. Whichever of them fetches a task, the
+// leader runs it.
 func showAsynq(ctx context.Context, rdb *redis.Client, out io.Writer) error {
-	const queue, tasks = "asynq-example", 3
-	client := asynq.NewClientFromRedisClient(rdb)
-	for i := range tasks {
-		if _, err := client.Enqueue(asynq.NewTask("bill", fmt.Append(nil, "invoice ", i+1)), asynq.Queue(queue)); err != nil {
-			return err
-		}
-	}
-
-	done := make(chan string)
+	const queue = "asynq-example"
+	billedBy := make(chan string, 1)
 	for _, id := range []string{"a", "b"} {
 		e, leave, err := join(ctx, rdb, "asynq-example", id, "")
 		if err != nil {
 			return err
 		}
 		defer leave()
-		bill := asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+		fmt.Fprintf(out, "%s is the %s\n", id, e.Status().Role)
+
+		srv := asynqmw.NewServer(e, rdb, asynq.Config{Queues: map[string]int{queue: 1}, LogLevel: asynq.WarnLevel})
+		mux := asynq.NewServeMux()
+		mux.Handle("bill", srv.Only(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
 			select {
-			case done <- fmt.Sprintf("%s billed %s", id, task.Payload()):
+			case billedBy <- id:
 				return nil
 			case <-ctx.Done():
 				return ctx.Err()
 			}
-		})
-
-		config := asynq.Config{Queues: map[string]int{queue: 1}, Concurrency: 1, LogLevel: asynq.WarnLevel}
-		guard := asynqmw.New(e, rdb, config)
-		mux := asynq.NewServeMux()
-		mux.Handle("bill", guard.Only(bill))
-		if err := guard.Start(mux); err != nil {
+		})))
+		if err := srv.Start(mux); err != nil {
 			return err
 		}
-		defer guard.Shutdown()
-
-		if !e.IsLeader() {
-			fmt.Fprintf(out, "%s follows, and fetches every task\n", id)
-			server := asynq.NewServerFromRedisClient(rdb, config)
-			if err := server.Start(mux); err != nil {
-				return err
-			}
-			defer server.Shutdown()
-		}
+		defer srv.Shutdown()
 	}
-	for range tasks {
+
+	client := asynq.NewClientFromRedisClient(rdb)
+	for invoice := 1; invoice <= 3; invoice++ {
+		if _, err := client.Enqueue(asynq.NewTask("bill", fmt.Append(nil, invoice)), asynq.Queue(queue)); err != nil {
+			return err
+		}
 		select {
-		case line := <-done:
-			fmt.Fprintln(out, line)
+		case id := <-billedBy:
+			fmt.Fprintf(out, "%s billed invoice %d\n", id, invoice)
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -21,7 +21,7 @@ func TestEachExampleShowsItsAdapter(t *testing.T) {
 	for name, want := range map[string]string{
 		"http":  routes,
 		"gin":   routes,
-		"asynq": "b follows, and fetches every task\na billed invoice 1\na billed invoice 2\na billed invoice 3\n",
+		"asynq": "a is the leader\nb is the follower\na billed invoice 1\na billed invoice 2\na billed invoice 3\n",
 		"fx": "a starts its server\na leads\nb starts its server\na steps down\n" +
 			"(a stops its server\nb leads|b leads\na stops its server)\nb steps down\nb stops its server\n",
 	} {

@@ -18,16 +18,13 @@ const (
 
 // runTasks runs all that happens in the background.
 func runTasks(lc fx.Lifecycle, s settings, e *leader.Elector, rdb *redis.Client, b *billing) error {
-	config := asynq.Config{Concurrency: 10, LogLevel: asynq.WarnLevel}
-	guard := asynqmw.New(e, rdb, config)
-	server := asynq.NewServerFromRedisClient(rdb, config)
+	server := asynqmw.NewServer(e, rdb, asynq.Config{Concurrency: 10, LogLevel: asynq.WarnLevel})
 	scheduler := asynqmw.NewScheduler(e, rdb)
 
 	mux := asynq.NewServeMux()
-	mux.Handle(billTask, guard.Only(asynq.HandlerFunc(b.bill))) // on the leader
-	mux.HandleFunc(reportTask, b.report)                        // on any replica
+	mux.Handle(billTask, server.Only(asynq.HandlerFunc(b.bill))) // on the leader
+	mux.HandleFunc(reportTask, b.report)                         // on any replica
 
-	lc.Append(fx.StartStopHook(func() error { return guard.Start(mux) }, guard.Shutdown))
 	lc.Append(fx.StartStopHook(func() error { return server.Start(mux) }, server.Shutdown))
 	lc.Append(fx.StartStopHook(scheduler.Start, scheduler.Shutdown))
 	lc.Append(leaderfx.WhileLeader(e, b.reconcile))
