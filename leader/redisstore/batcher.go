@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -14,6 +13,7 @@ import (
 const (
 	maxBatch   = 256
 	gatherTime = 5 * time.Millisecond
+	refillTime = 10 * time.Second // the least time between two tries to fill the pool
 
 	// Redis serves its connections in turn. With more pipelines for renewals than
 	// for polls, an overloaded Redis gives leaders more of its time than followers.
@@ -50,6 +50,7 @@ type batcher struct {
 	mu             sync.Mutex
 	urgent, normal lane
 	answered       time.Time // when a pipeline last got a reply
+	filled         time.Time // when fillPool last opened connections
 	lastErr        error     // why the last pipeline failed, if it did
 }
 
@@ -68,8 +69,9 @@ type job struct {
 }
 
 // run returns the reply to c, or an error as soon as ctx ends or the store is closed.
-func (b *batcher) run(ctx context.Context, c call) *redis.Cmd {
-	j := &job{call: c, ctx: ctx, timeout: patience(ctx), done: make(chan struct{})}
+// A connection that takes longer than timeout counts as silent.
+func (b *batcher) run(ctx context.Context, c call, timeout time.Duration) *redis.Cmd {
+	j := &job{call: c, ctx: ctx, timeout: timeout, done: make(chan struct{})}
 	b.enqueue(j)
 	select {
 	case <-j.done:
@@ -99,25 +101,14 @@ func (b *batcher) enqueue(j *job) {
 		return
 	}
 	l.workers++
-	first, connections := l.workers == 1, b.urgent.workers+b.normal.workers
+	first := l.workers == 1
 	b.tasks.start(func() {
 		if !first {
-			b.prepare(connections, j.timeout)
+			// Otherwise a burst would occupy each pipeline with one call, and the rest would wait a round trip.
+			time.Sleep(gatherTime)
 		}
 		b.work(l)
 	})
-}
-
-// prepare holds back a further worker of a lane, which matters on a slow link. If it
-// needs a new connection it makes that first, since a handshake takes longer than
-// waiting for a busy worker. Otherwise it pauses, so that a burst of calls does not
-// occupy each pipeline with one and leave the rest to wait for a round trip.
-func (b *batcher) prepare(connections int, timeout time.Duration) {
-	if open, _ := b.connections(); open < connections {
-		b.ping(timeout)
-	} else {
-		time.Sleep(gatherTime)
-	}
 }
 
 // work sends batches until the lane is empty. If a batch stalls, another goroutine
@@ -139,6 +130,9 @@ func (b *batcher) work(l *lane) {
 			b.send(ctx, unknown, (*redis.Script).Eval)
 		}
 		cancel()
+		if time.Since(sent) > timeout/10 {
+			b.fillPool(timeout)
+		}
 		if !stall.Stop() {
 			return
 		}
@@ -173,8 +167,10 @@ func (b *batcher) send(ctx context.Context, batch []*job, eval evalFunc) (unknow
 	_, err := pipe.Exec(ctx)
 
 	b.mu.Lock()
-	if b.lastErr = err; answered(err) {
+	if answered(err) {
 		b.answered, b.lastErr = time.Now(), nil
+	} else {
+		b.lastErr = err
 	}
 	b.mu.Unlock()
 
@@ -184,7 +180,7 @@ func (b *batcher) send(ctx context.Context, batch []*job, eval evalFunc) (unknow
 			j.sends.Add(-1)
 		}
 		switch {
-		case j.reply.Val() != nil:
+		case j.reply.Val() != nil: // it has succeeded
 		case b.tasks.ctx.Err() != nil:
 			j.reply.SetErr(errClosed)
 		case j.reply.Err() == nil:
@@ -196,45 +192,4 @@ func (b *batcher) send(ctx context.Context, batch []*job, eval evalFunc) (unknow
 		close(j.done)
 	}
 	return unknown
-}
-
-// answered reports whether a command that ended with err got a reply from Redis.
-func answered(err error) bool {
-	_, refused := errors.AsType[redis.Error](err)
-	return err == nil || refused
-}
-
-// dropSilentConnections pings all idle connections at once, if none has answered
-// since the given time. Connections tend to go silent together, and finding that
-// out one request at a time would outlast a lease.
-func (b *batcher) dropSilentConnections(since time.Time, timeout time.Duration) {
-	b.mu.Lock()
-	silent := b.answered.Before(since)
-	b.mu.Unlock()
-	if !silent {
-		return
-	}
-	_, idle := b.connections()
-	for range idle {
-		b.tasks.start(func() { b.ping(timeout) })
-	}
-}
-
-// connections counts those in the pool that pipelines use.
-func (b *batcher) connections() (open, idle int) {
-	stats := b.client().PoolStats()
-	if p := stats.PipelineStats; p != nil {
-		return int(p.TotalConns), int(p.IdleConns)
-	}
-	return int(stats.TotalConns), int(stats.IdleConns)
-}
-
-// ping tries a connection from the pool, or makes one. go-redis closes it if a reply
-// takes longer than timeout.
-func (b *batcher) ping(timeout time.Duration) {
-	ctx, cancel := context.WithTimeout(b.tasks.ctx, 3*timeout)
-	defer cancel()
-	pipe := b.client().WithTimeout(timeout).Pipeline()
-	pipe.Ping(ctx)
-	_, _ = pipe.Exec(ctx) // the calls that follow report any fault
 }

@@ -192,12 +192,14 @@ func TestReleaseFollowsAnEndpointThatHasMoved(t *testing.T) {
 	endpoint.Store(&promoted.Addr)
 	host, port, _ := net.SplitHostPort(promoted.Addr)
 	testenv.Must(t, old.Client().Do(t.Context(), "REPLICAOF", host, port).Err())
-	// go-redis has sent the release twice, so b cannot know that the first one handed nothing over.
-	if err := b.Stop(t.Context()); err == nil || !strings.Contains(err.Error(), "lost its record") {
-		t.Errorf("Stop returned %v, want it to say that the next leader has to wait", err)
-	}
-	if state := promoted.Client().HGet(t.Context(), stateKey, "state").Val(); state != "lost" {
-		t.Errorf("the record on the new primary is %q, want a placeholder", state)
+	// If the release is the first to meet the old primary, go-redis sends it twice. Then b
+	// cannot know that it has handed nothing over, and must leave the placeholder.
+	err := b.Stop(t.Context())
+	state := promoted.Client().HGet(t.Context(), stateKey, "state").Val()
+	released := state == "free" && err == nil
+	reported := state == "lost" && err != nil && strings.Contains(err.Error(), "lost its record")
+	if !released && !reported {
+		t.Errorf("the record on the new primary is %q, and Stop returned %v", state, err)
 	}
 }
 

@@ -55,7 +55,7 @@ func askNode(ctx context.Context, rdb *redis.Client, addr string) (answer, error
 // is a voter. Primaries alone would not do: a failover changes who they are, and
 // a majority of the old ones need not meet a majority of the new.
 func parseNodes(text string, endpoints map[string]string, origin string) (answer, error) {
-	b := answer{peers: map[string]string{}}
+	a := answer{peers: map[string]string{}}
 	for line := range strings.Lines(text) {
 		f := strings.Fields(line)
 		if len(f) < 8 {
@@ -66,12 +66,12 @@ func parseNodes(text string, endpoints map[string]string, origin string) (answer
 		addr, own := reachable(cmp.Or(endpoints[id], listed), origin), slices.Contains(flags, "myself")
 		switch {
 		case own:
-			b.voter = id
+			a.voter = id
 		case slices.Contains(flags, "noaddr"):
-			b.peers[id] = ""
+			a.peers[id] = ""
 			continue
 		case !slices.Contains(flags, "handshake"):
-			b.peers[id] = addr
+			a.peers[id] = addr
 		}
 		for _, span := range f[8:] {
 			if strings.HasPrefix(span, "[") {
@@ -83,14 +83,14 @@ func parseNodes(text string, endpoints map[string]string, origin string) (answer
 			if err1 != nil || err2 != nil || last < first || last >= slots {
 				return answer{}, fmt.Errorf("CLUSTER NODES has the malformed slots %.40q", span)
 			}
-			b.claims = append(b.claims, claim{primary{"cluster:" + id + ":" + epoch, addr}, first, last, own})
+			a.claims = append(a.claims, claim{primary{"cluster:" + id + ":" + epoch, addr}, first, last, own})
 		}
 	}
-	if b.voter == "" || len(b.claims) == 0 {
+	if a.voter == "" || len(a.claims) == 0 {
 		return answer{}, errors.New("this node is not part of a Cluster that serves slots")
 	}
-	slices.SortFunc(b.claims, func(a, b claim) int { return cmp.Compare(a.first, b.first) })
-	return b, nil
+	slices.SortFunc(a.claims, func(x, y claim) int { return cmp.Compare(x.first, y.first) })
+	return a, nil
 }
 
 // reachable completes an address as go-redis does: what a node leaves open, or

@@ -2,6 +2,7 @@ package redisstore_test
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -97,7 +98,7 @@ func TestEveryClientOfAClusterSharesTheElection(t *testing.T) {
 func TestClusterWithACLAndTLS(t *testing.T) {
 	t.Parallel()
 	addr, ctx := testenv.FreeAddr(t), t.Context()
-	rules := strings.Fields("--user app on >s3cret ~leader:* ~{leader:* resetchannels &{leader:* -@all " + documentedRules)
+	rules := append([]string{"--user", "app", "on", ">s3cret"}, documentedRules(t)...)
 	admin := testenv.StartRedis(t, slices.Concat(tlsArgs(t, addr), rules, []string{"--cluster-enabled", "yes", "--tls-cluster", "yes"})...).Client()
 	testenv.Must(t, admin.ClusterAddSlotsRange(ctx, 0, 16383).Err())
 	url := "rediss+cluster://app:s3cret@" + addr + "?skip_verify=true"
@@ -114,8 +115,15 @@ func TestClusterWithACLAndTLS(t *testing.T) {
 		return connected(t, &testenv.Member{Admin: admin}) == 1
 	})
 	wantHandover(t, a, b)
+	wantListing(t, open(t, url))
+	wantValues(t, open(t, url))
 }
 
-// documentedRules are the commands that docs/redis.md lists for a user.
-const documentedRules = `+@connection +eval +evalsha +info +time +type +get +set +del +pttl +pexpire
-	+hget +hmget +hset +hdel +zadd +zrem +zrange +zrank +scan +publish +subscribe +unsubscribe +pubsub`
+// documentedRules returns the ACL rules that the manual gives for a user.
+func documentedRules(t *testing.T) []string {
+	page, err := os.ReadFile("../../docs/redis.md")
+	testenv.Must(t, err)
+	_, rules, _ := strings.Cut(string(page), "ACL SETUSER app on >password")
+	rules, _, _ = strings.Cut(rules, "```")
+	return strings.Fields(rules)
+}

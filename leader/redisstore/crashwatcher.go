@@ -51,7 +51,7 @@ func (w *crashWatcher) follow(s *session, snap snapshot) {
 func (w *crashWatcher) watch(channel string, keys []string) {
 	for basics.Sleep(w.tasks.ctx, crashWatchPeriod) {
 		ctx, cancel := context.WithTimeout(w.tasks.ctx, time.Second)
-		subscribers, err := w.batcher.run(ctx, call{script: countSubscribers, keys: keys, args: []any{channel}, urgent: true}).Int()
+		subscribers, err := w.batcher.run(ctx, call{script: countSubscribers, keys: keys, args: []any{channel}, urgent: true}, time.Second).Int()
 		cancel()
 
 		w.mu.Lock()

@@ -151,9 +151,9 @@ end
 -- has disconnected. One that was never seen subscribed only needs to poll.
 local function candidate(member, score)
   local c = {member = member, nonce = string.sub(member, 17), priority = 0 - score}
-  c.polled, c.heard, c.seq, c.ttl, c.link, c.address, c.id = string.match(
+  c.polled, c.seenSubscribed, c.seq, c.ttl, c.link, c.address, c.id = string.match(
     redis.call('HGET', entries, c.nonce) or '', '^%d+\n(%d+)\n(%d)\n(%d+)\n(%d+)\n([^\n]*)\n([^\n]*)\n([^\n]*)')
-  if c.polled and now < c.polled + c.ttl * 1000 and (c.heard == '0' or subscribed(channel .. ':' .. c.nonce) ~= false) then
+  if c.polled and now < c.polled + c.ttl * 1000 and (c.seenSubscribed == '0' or subscribed(channel .. ':' .. c.nonce) ~= false) then
     return c
   end
 end
@@ -234,8 +234,8 @@ local first = candidateAt('0', 16)
 local waiting = standing and rec.nonce ~= nonce
 if waiting then
   member = member or micros .. nonce
-  local heard = subscribed(channel .. ':' .. nonce) and '1' or '0'
-  redis.call('HSET', entries, nonce, table.concat({string.sub(member, 1, 16), micros, heard, seq, ttl, liveness, address, id}, '\n'))
+  local isSubscribed = subscribed(channel .. ':' .. nonce) and '1' or '0'
+  redis.call('HSET', entries, nonce, table.concat({string.sub(member, 1, 16), micros, isSubscribed, seq, ttl, liveness, address, id}, '\n'))
   redis.call('ZADD', line, string.format('%d', 0 - priority), member)
   if first then
     ahead, outranked = redis.call('ZRANK', line, member), first.priority > tonumber(priority)

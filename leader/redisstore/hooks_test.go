@@ -62,6 +62,13 @@ func TestHookThatPrefixesKeysIsRefusedUnderSentinel(t *testing.T) {
 	start := func(opts ...redisstore.Option) *leader.Elector {
 		return elect(t, storeOn(t, prefixed(redis.NewFailoverClient(o), "prod:"), append(opts, redisstore.WithSentinels(o))...), "a")
 	}
-	wantError(t, start(), "rewrites keys in a hook", `WithPrefix("prod:leader:")`)
+	other := elect(t, open(t, "redis+sentinel://"+sentinel+"/main"), "another environment")
+	token := testenv.Leads(t, other)
+	refused := start()
+	wantError(t, refused, "rewrites keys in a hook", `WithPrefix("prod:leader:")`)
+	wantStays(t, other, token)
+	if info, named := refused.Leader(); named {
+		t.Errorf("the refused node names %+v", info)
+	}
 	testenv.Leads(t, start(redisstore.WithPrefix("prod:leader:")))
 }

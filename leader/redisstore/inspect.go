@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -53,7 +52,7 @@ func (s *Store) Inspect(ctx context.Context, name string) (leader.Inspection, er
 func (s *Store) Elections(ctx context.Context) ([]leader.Inspection, error) {
 	names, err := s.names(ctx)
 	if err != nil {
-		return nil, err
+		return nil, s.explain(err)
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -79,32 +78,43 @@ func (s *Store) Elections(ctx context.Context) ([]leader.Inspection, error) {
 	return slices.DeleteFunc(all, func(found leader.Inspection) bool { return found.State == "" && found.Err == nil }), nil
 }
 
-// names returns the name in each key that looks like a record's. A hook of the
-// client may have put anything before such a key.
+// names returns the name in each key that looks like a record's, on all primaries.
 func (s *Store) names(ctx context.Context) (names []string, err error) {
-	pattern := "*{" + globSyntax.ReplaceAllString(s.prefix, `\$0`) + "*}:state"
 	scanned := map[string]bool{}
 	for slot := 0; slot < slots; {
-		via, err := s.locate(ctx, slot, time.Now().Add(-looseVoteAge), "")
+		via, err := s.locate(ctx, looseLookup(ctx, slot))
 		if err != nil {
-			return nil, s.explain(err)
+			return nil, err
 		}
-		for cursor := "0"; !scanned[via.epoch]; scanned[via.epoch] = cursor == "0" {
-			page, err := via.batcher.run(ctx, call{script: scanKeys, args: []any{cursor, pattern}}).StringSlice()
+		if !scanned[via.epoch] {
+			found, err := s.scan(ctx, via.batcher)
 			if err != nil {
-				return nil, s.explain(err)
+				return nil, err
 			}
-			cursor = page[0]
-			for _, key := range page[1:] {
-				_, name, _ := strings.Cut(strings.TrimSuffix(key, "}:state"), "{"+s.prefix)
-				names = append(names, name)
-			}
-		}
-		if s.quorum == nil {
-			break
+			names = append(names, found...)
+			scanned[via.epoch] = true
 		}
 		slot = via.lastSlot + 1
 	}
 	slices.Sort(names)
 	return slices.Compact(names), nil
+}
+
+// scan is names for one server. A hook of the client may have put anything before a key.
+func (s *Store) scan(ctx context.Context, b *batcher) (names []string, err error) {
+	pattern := "*{" + globSyntax.ReplaceAllString(s.prefix, `\$0`) + "*}:state"
+	for cursor := "0"; ; {
+		page, err := b.run(ctx, call{script: scanKeys, args: []any{cursor, pattern}}, ioTimeout).StringSlice()
+		if err != nil {
+			return nil, err
+		}
+		for _, key := range page[1:] {
+			_, name, _ := strings.Cut(strings.TrimSuffix(key, "}:state"), "{"+s.prefix)
+			names = append(names, name)
+		}
+		cursor = page[0]
+		if cursor == "0" {
+			return names, nil
+		}
+	}
 }

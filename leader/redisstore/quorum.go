@@ -37,6 +37,14 @@ type answer struct {
 	asked  time.Time
 }
 
+func (a *answer) claimOn(slot int) (claim, bool) {
+	i, _ := slices.BinarySearchFunc(a.claims, slot, func(c claim, slot int) int { return cmp.Compare(c.last, slot) })
+	if i == len(a.claims) || a.claims[i].first > slot {
+		return claim{}, false
+	}
+	return a.claims[i], true
+}
+
 // A claim names the primary of a range of slots.
 type claim struct {
 	primary
@@ -91,12 +99,11 @@ func (q *quorum) init(t *tasks, seeds []string) *quorum {
 	return q
 }
 
-// vote waits for a vote on slot that was asked no earlier than since. If the
-// primary goes by several addresses, it keeps to the one in use.
-func (q *quorum) vote(ctx context.Context, slot int, since time.Time, inUse string) (vote, error) {
+// vote waits until the answers make a vote that satisfies l.
+func (q *quorum) vote(ctx context.Context, l lookup) (vote, error) {
 	for {
 		q.mu.Lock()
-		v, agree, size := q.count(slot, since, inUse)
+		v, agree, size := q.count(l)
 		if 2*agree > size {
 			q.mu.Unlock()
 			return v, nil
@@ -106,8 +113,8 @@ func (q *quorum) vote(ctx context.Context, slot int, since time.Time, inUse stri
 			return vote{}, q.explain(ctx.Err(), agree, size)
 		}
 		for addr, v := range q.voters {
-			if !v.busy && (v.tried.Before(since) || time.Since(v.ended) >= askAgain) {
-				v.busy = q.tasks.start(func() { q.question(addr, v, patience(ctx)) })
+			if !v.busy && (v.tried.Before(l.since) || time.Since(v.ended) >= askAgain) {
+				v.busy = q.tasks.start(func() { q.question(addr, v, l.timeout) })
 			}
 		}
 		answered := q.answered
@@ -124,15 +131,16 @@ func (q *quorum) vote(ctx context.Context, slot int, since time.Time, inUse stri
 }
 
 // count returns the primary that most answers name, how many do, and how many
-// voters there are. Only a majority makes that a vote.
-func (q *quorum) count(slot int, since time.Time, inUse string) (best vote, agree, size int) {
+// voters there are. Only a majority makes that a vote. It goes from the newest
+// answer to the oldest and stops at a majority, so that the lease is the longest.
+func (q *quorum) count(l lookup) (best vote, agree, size int) {
 	var answers []*answer
 	seeds := map[string]bool{}
 	for addr, v := range q.voters {
 		if v.seed && q.seedsVote {
 			seeds[cmp.Or(v.voter, addr)] = true
 		}
-		if v.voter != "" && !v.asked.Before(since) {
+		if v.voter != "" && !v.asked.Before(l.since) {
 			answers = append(answers, &v.answer)
 		}
 	}
@@ -144,22 +152,23 @@ func (q *quorum) count(slot int, since time.Time, inUse string) (best vote, agre
 	}
 	tallies, counted := map[string]tally{}, map[string]bool{}
 	size = len(seeds)
-	for _, b := range answers {
-		i, _ := slices.BinarySearchFunc(b.claims, slot, func(c claim, slot int) int { return cmp.Compare(c.last, slot) })
-		if counted[b.voter] || i == len(b.claims) || b.claims[i].first > slot {
+	for _, a := range answers {
+		c, ok := a.claimOn(l.slot)
+		if !ok || counted[a.voter] {
 			continue
 		}
-		counted[b.voter] = true
-		c := b.claims[i]
-		p := tallies[c.epoch]
+		counted[a.voter] = true
+		t := tallies[c.epoch]
 		// A Cluster node whose address has changed may be the last to know.
-		if p.addr == "" || p.addr != inUse && !c.own {
-			p.primary = c.primary
+		if t.addr == "" || t.addr != l.inUse && !c.own {
+			t.primary = c.primary
 		}
-		p.agree, p.size = p.agree+1, max(p.size, len(b.peers)+1, len(seeds))
-		tallies[c.epoch] = p
-		if p.agree > agree {
-			best, agree, size = vote{p.primary, c.last, b.asked, time.Now()}, p.agree, p.size
+		t.agree++
+		t.size = max(t.size, len(a.peers)+1, len(seeds))
+		tallies[c.epoch] = t
+		if t.agree > agree {
+			best = vote{primary: t.primary, lastSlot: c.last, asked: a.asked, counted: time.Now()}
+			agree, size = t.agree, t.size
 		}
 		if 2*agree > size {
 			break
@@ -197,18 +206,18 @@ func (q *quorum) question(addr string, v *voter, timeout time.Duration) {
 
 	ctx, cancel := context.WithTimeout(q.tasks.ctx, 3*timeout)
 	defer cancel()
-	b, err := q.ask(ctx, v.rdb.WithTimeout(timeout), addr)
+	a, err := q.ask(ctx, v.rdb.WithTimeout(timeout), addr)
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if err == nil && !v.seed && !q.members[b.voter] {
+	if err == nil && !v.seed && !q.members[a.voter] {
 		// It belongs to another group, whose members could form a majority of their own.
 		err = errors.New("a stranger answers at this address")
 	}
 	v.busy, v.ended, v.err = false, time.Now(), err
 	if err == nil {
-		v.answer, v.asked = b, v.tried
-		q.enrol(b.peers)
+		v.answer, v.asked = a, v.tried
+		q.enrol(a.peers)
 	}
 	close(q.answered)
 	q.answered = make(chan struct{})
@@ -224,7 +233,8 @@ func (q *quorum) enrol(peers map[string]string) {
 		}
 	}
 	for id, addr := range peers {
-		if q.members[id] = true; addr != "" && !answering[id] {
+		q.members[id] = true
+		if addr != "" && !answering[id] {
 			q.voters[addr] = cmp.Or(q.voters[addr], &voter{})
 			q.voters[addr].listed = time.Now()
 		}

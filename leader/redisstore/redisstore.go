@@ -27,8 +27,6 @@ import (
 	"github.com/tenure/tenure/leader"
 )
 
-var errClosed = errors.New("the store is closed")
-
 // An Option configures a [Store].
 type Option func(*config)
 
@@ -42,6 +40,9 @@ type config struct {
 
 // WithPrefix sets what stands before an election's name in its keys. The default
 // is "leader:". It may be empty, and may not hold braces.
+//
+// Under Sentinel and Cluster the client's hooks do not apply to the store. If one of
+// them rewrites keys, the store takes part in no election until this option is given.
 func WithPrefix(prefix string) Option {
 	return func(c *config) { c.prefix, c.prefixChosen = strings.TrimSpace(prefix), true }
 }
@@ -84,8 +85,8 @@ type Store struct {
 	begin   func() // starts the background work, once
 	close   func() error
 
-	reached atomic.Bool           // a script has succeeded
-	refusal atomic.Pointer[error] // why the store takes part in no election
+	reached atomic.Bool // a script has succeeded
+	hooks   hookCheck
 
 	// A store has either a single server, or voters and the servers that they name.
 	single    *server
@@ -126,7 +127,7 @@ func newStore(rdb redis.UniversalClient, ownsClient bool, opts []Option) (*Store
 	s.begin = sync.OnceFunc(func() {
 		s.tasks.start(s.keepSweeping)
 		if s.quorum != nil && !ownsClient && !s.prefixChosen {
-			s.tasks.start(func() { s.refuseKeyHooks(rdb) })
+			s.hooks.start(s.tasks, rdb, s.prefix)
 		}
 	})
 	s.close = sync.OnceValue(func() error {

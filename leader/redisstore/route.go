@@ -2,13 +2,8 @@ package redisstore
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
-	"net"
-	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -23,19 +18,8 @@ const (
 	looseVoteAge = 2 * time.Second
 )
 
-type patienceKey struct{}
-
-// withPatience notes how long the owner of ctx is prepared to wait in all. A connection
-// is judged by that, and not by the time that happens to be left after a vote.
-func withPatience(ctx context.Context) context.Context {
-	return context.WithValue(ctx, patienceKey{}, patience(ctx))
-}
-
-// patience returns how long a reply may take before its connection counts as silent.
-func patience(ctx context.Context) time.Duration {
-	if d, ok := ctx.Value(patienceKey{}).(time.Duration); ok {
-		return d
-	}
+// replyTimeout returns how long a reply may take before its connection counts as silent.
+func replyTimeout(ctx context.Context) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
 		return min(max(time.Until(deadline), time.Second/3), ioTimeout)
 	}
@@ -73,19 +57,32 @@ func (s *Store) newServer(rdb plainClient) *server {
 	return srv
 }
 
-// A route is where a request goes. Without voters its vote is zero.
+// A route is where a request goes. Without voters its vote has no epoch and no time.
 type route struct {
 	vote
 	*server
 }
 
-// locate returns the route to the primary of slot, by a vote that was asked no
-// earlier than since. If the primary has several addresses, it prefers inUse.
-func (s *Store) locate(ctx context.Context, slot int, since time.Time, inUse string) (route, error) {
+// A lookup asks for the primary of a slot.
+type lookup struct {
+	slot  int
+	since time.Time // no question of the vote may have left before this
+	inUse string    // the address to prefer, if the primary has several
+	// timeout judges each connection on the way. It is the caller's whole timeout,
+	// and not what happens to be left of it after a vote.
+	timeout time.Duration
+}
+
+// looseLookup is for a call that no lease depends on.
+func looseLookup(ctx context.Context, slot int) lookup {
+	return lookup{slot: slot, since: time.Now().Add(-looseVoteAge), timeout: replyTimeout(ctx)}
+}
+
+func (s *Store) locate(ctx context.Context, l lookup) (route, error) {
 	if s.quorum == nil {
-		return route{server: s.single}, nil
+		return route{vote{lastSlot: slots - 1}, s.single}, nil
 	}
-	v, err := s.quorum.vote(ctx, slot, since, inUse)
+	v, err := s.quorum.vote(ctx, l)
 	if err != nil {
 		return route{}, err
 	}
@@ -109,22 +106,21 @@ func (s *Store) locate(ctx context.Context, slot int, since time.Time, inUse str
 
 // runAt runs a call on the primary of slot, outside any session.
 func (s *Store) runAt(ctx context.Context, slot int, makeCall func(route) call) *redis.Cmd {
-	locate := func(ctx context.Context, since time.Time) (route, error) { return s.locate(ctx, slot, since, "") }
-	reply, _ := s.run(ctx, time.Now().Add(-looseVoteAge), locate, makeCall)
+	reply, _ := s.run(ctx, looseLookup(ctx, slot), s.locate, makeCall)
 	return reply
 }
 
 // run runs a call where locate says. While the role of primary or the slot is on
 // the move, it pauses and tries again with a new vote. It does not follow ASK,
 // because no majority names the importing node yet.
-func (s *Store) run(ctx context.Context, since time.Time, locate func(context.Context, time.Time) (route, error), makeCall func(route) call) (*redis.Cmd, route) {
-	ctx = withPatience(ctx)
+func (s *Store) run(ctx context.Context, l lookup, locate func(context.Context, lookup) (route, error), makeCall func(route) call) (*redis.Cmd, route) {
 	var failure error
 	for pause := askGap; ; pause = min(2*pause, askAgain) {
-		r, err := locate(ctx, since)
+		r, err := locate(ctx, l)
 		if err == nil {
-			reply := r.batcher.run(ctx, makeCall(r))
-			if err = reply.Err(); err == nil {
+			reply := r.batcher.run(ctx, makeCall(r), l.timeout)
+			err = reply.Err()
+			if err == nil {
 				s.reached.Store(true)
 				return reply, r
 			}
@@ -135,37 +131,9 @@ func (s *Store) run(ctx context.Context, since time.Time, locate func(context.Co
 		if s.sentinels != nil && redis.HasErrorPrefix(err, "NOTVOTED") {
 			s.sentinels.suspectRestart()
 		}
-		since = time.Now()
+		l.since = time.Now()
 		if s.quorum == nil || !transient(err) || !basics.Sleep(ctx, pause) {
 			return redis.NewCmdResult(nil, s.explain(failure)), r
 		}
 	}
-}
-
-// transient reports whether err may end with a newer vote, or in a moment.
-func transient(err error) bool {
-	if !answered(err) {
-		return !errors.Is(err, errClosed)
-	}
-	return slices.ContainsFunc([]string{"NOTVOTED", "READONLY", "MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "LOADING"},
-		func(code string) bool { return redis.HasErrorPrefix(err, code) })
-}
-
-// explain wraps err, and names the likely fix if a wrong kind of URL or client can cause it.
-func (s *Store) explain(err error) error {
-	var hint string
-	op, isNetwork := errors.AsType[*net.OpError](err)
-	switch {
-	case s.quorum == nil && redis.HasErrorPrefix(err, "MOVED"):
-		hint = " (this server is a node of a Cluster: use redis+cluster:// or a redis.ClusterClient)"
-	case s.quorum == nil && redis.HasErrorPrefix(err, "unknown command"):
-		hint = " (if this server is a Sentinel, use redis+sentinel:// or WithSentinels)"
-	case s.reached.Load(), answered(err), errors.Is(err, errClosed), errors.Is(err, context.Canceled), isNetwork && op.Op == "dial":
-		// TLS is not the cause.
-	case s.usesTLS:
-		hint = " (no TLS connection has worked yet: if the server has no TLS, use redis:// and not rediss://, or leave out TLSConfig)"
-	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
-		hint = " (if the server requires TLS, use rediss:// or a TLSConfig)"
-	}
-	return fmt.Errorf("redisstore: %w%s", err, hint)
 }

@@ -52,12 +52,12 @@ func (s *sentinels) ask(ctx context.Context, rdb *redis.Client, _ string) (answe
 	if runID == "" {
 		return answer{}, fmt.Errorf("asking the primary at %s for its run_id: %w", r.addr, err)
 	}
-	b := answer{voter: id.Val(), peers: map[string]string{}}
-	b.claims = []claim{{primary: primary{"sentinel:" + runID + ":" + r.epoch, r.addr}, last: slots - 1}}
+	a := answer{voter: id.Val(), peers: map[string]string{}}
+	a.claims = []claim{{primary: primary{"sentinel:" + runID + ":" + r.epoch, r.addr}, last: slots - 1}}
 	for _, other := range others.Val() {
-		b.peers[other["runid"]] = net.JoinHostPort(other["ip"], other["port"])
+		a.peers[other["runid"]] = net.JoinHostPort(other["ip"], other["port"])
 	}
-	return b, nil
+	return a, nil
 }
 
 func (s *sentinels) suspectRestart() {

@@ -126,16 +126,19 @@ func (s *session) recentVote() time.Time {
 
 // request runs op with its operands, on a vote that was asked no earlier than since.
 func (s *session) request(ctx context.Context, op operation, r leader.Request, since time.Time, operands ...any) (leader.Snapshot, error) {
-	if err := s.store.refusal.Load(); err != nil {
-		return leader.Snapshot{}, *err
+	l := lookup{slot: s.slot, since: since, timeout: replyTimeout(ctx)}
+	if err := s.store.hooks.await(ctx); err != nil {
+		return leader.Snapshot{}, err
 	}
 	var sends sendCounter
-	reply, via := s.store.run(ctx, since, s.locate, func(via route) call {
+	reply, via := s.store.run(ctx, l, s.locate, func(via route) call {
 		c := s.call(op, via, s.self.Nonce, r.Seq, s.self.ID, s.self.Address, s.self.TTL.Milliseconds(), s.self.Priority,
 			via.subscriber.currentLiveness(), r.Standing, r.Leading, r.Token, r.TTL.Milliseconds())
-		c.args, c.urgent = append(c.args, operands...), r.Leading || op != opRead
+		c.args = append(c.args, operands...)
+		c.urgent = r.Leading || op != opRead
 		if op == opRelease {
-			c.args, c.sends = append(c.args, &sends), &sends
+			c.sends = &sends
+			c.args = append(c.args, c.sends)
 		}
 		return c
 	})
@@ -149,7 +152,8 @@ func (s *session) request(ctx context.Context, op operation, r leader.Request, s
 	}
 	snap.Voted, snap.Once = via.asked, sends.Load() == 1
 	s.scope.Store(new(snap.scope))
-	if wasPinned := s.pinned.Swap(snap.pinned); snap.pinned && !wasPinned {
+	wasPinned := s.pinned.Swap(snap.pinned)
+	if snap.pinned && !wasPinned {
 		s.store.tasks.start(s.listAsPinned)
 	}
 	s.nearHead.Store(r.Standing && snap.Ahead < crashWatchers)
@@ -164,6 +168,8 @@ func (s *session) request(ctx context.Context, op operation, r leader.Request, s
 func (s *session) announce(snap snapshot) {
 	via, scope := s.route.Load(), s.scope.Load()
 	switch {
+	case s.store.hooks.refusal.Load() != nil:
+		return
 	case via.epoch != "" && snap.epoch != via.epoch:
 		s.otherEpoch.Store(true)
 	case scope != nil && snap.scope == *scope:
@@ -178,13 +184,14 @@ func (s *session) announce(snap snapshot) {
 }
 
 // locate returns the session's route, after a new vote if its last one was asked
-// before since. If the primary has changed, it moves the session's subscription.
-func (s *session) locate(ctx context.Context, since time.Time) (route, error) {
+// too early for l. If the primary has changed, it moves the session's subscription.
+func (s *session) locate(ctx context.Context, l lookup) (route, error) {
 	old := s.route.Load()
-	if s.store.quorum == nil || old.server != nil && !old.asked.Before(since) {
+	if s.store.quorum == nil || old.server != nil && !old.asked.Before(l.since) {
 		return *old, nil
 	}
-	next, err := s.store.locate(ctx, s.slot, since, old.addr)
+	l.inUse = old.addr
+	next, err := s.store.locate(ctx, l)
 	if err != nil {
 		return route{}, err
 	}

@@ -39,72 +39,72 @@ type subscriber struct {
 	answered time.Time          // when that reply came
 }
 
-func (b *subscriber) add(s *session) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (sub *subscriber) add(s *session) {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
 	for _, channel := range []string{s.channel, s.presence()} {
-		b.sessions[channel] = append(slices.Clip(b.sessions[channel]), s)
-		b.mark(channel)
+		sub.sessions[channel] = append(slices.Clip(sub.sessions[channel]), s)
+		sub.mark(channel)
 	}
-	if b.stop == nil {
+	if sub.stop == nil {
 		var ctx context.Context
-		ctx, b.stop = context.WithCancel(b.tasks.ctx)
-		b.tasks.start(func() { b.run(ctx) })
+		ctx, sub.stop = context.WithCancel(sub.tasks.ctx)
+		sub.tasks.start(func() { sub.run(ctx) })
 	}
 }
 
-func (b *subscriber) remove(s *session) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (sub *subscriber) remove(s *session) {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
 	for _, channel := range []string{s.channel, s.presence()} {
-		b.sessions[channel] = slices.DeleteFunc(slices.Clone(b.sessions[channel]), func(other *session) bool { return other == s })
-		if len(b.sessions[channel]) == 0 {
-			delete(b.sessions, channel)
-			b.mark(channel)
+		sub.sessions[channel] = slices.DeleteFunc(slices.Clone(sub.sessions[channel]), func(other *session) bool { return other == s })
+		if len(sub.sessions[channel]) == 0 {
+			delete(sub.sessions, channel)
+			sub.mark(channel)
 		}
 	}
-	if len(b.sessions) == 0 && b.stop != nil {
-		b.stop()
-		b.stop, b.liveness = nil, ""
-		clear(b.dirty)
+	if len(sub.sessions) == 0 && sub.stop != nil {
+		sub.stop()
+		sub.stop, sub.liveness = nil, ""
+		clear(sub.dirty)
 	}
 }
 
-func (b *subscriber) mark(channel string) {
-	b.dirty[channel] = true
+func (sub *subscriber) mark(channel string) {
+	sub.dirty[channel] = true
 	select {
-	case b.changed <- struct{}{}:
+	case sub.changed <- struct{}{}:
 	default:
 	}
 }
 
-func (b *subscriber) idle() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return len(b.sessions) == 0
+func (sub *subscriber) idle() bool {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	return len(sub.sessions) == 0
 }
 
-func (b *subscriber) currentLiveness() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.liveness
+func (sub *subscriber) currentLiveness() string {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	return sub.liveness
 }
 
 // answeredBy replaces a connection that has outlived a change of server. After an
 // endpoint's failover it would stay with the old primary, where no script sees it.
-func (b *subscriber) answeredBy(server string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if server != b.server && b.drop != nil && b.dialled.Before(b.answered) {
-		b.drop()
+func (sub *subscriber) answeredBy(server string) {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	if server != sub.server && sub.drop != nil && sub.dialled.Before(sub.answered) {
+		sub.drop()
 	}
-	b.server, b.answered = server, time.Now()
+	sub.server, sub.answered = server, time.Now()
 }
 
-func (b *subscriber) run(ctx context.Context) {
+func (sub *subscriber) run(ctx context.Context) {
 	for wait := time.Duration(0); basics.Sleep(ctx, wait); {
 		began := time.Now()
-		err := b.connect(ctx)
+		err := sub.connect(ctx)
 		switch {
 		case redis.HasErrorPrefix(err, "NOPERM"):
 			wait = deniedRedial // the ACL allows no channels, and polling is enough to elect
@@ -117,19 +117,19 @@ func (b *subscriber) run(ctx context.Context) {
 }
 
 // connect serves one connection until it fails or ctx ends.
-func (b *subscriber) connect(ctx context.Context) error {
+func (sub *subscriber) connect(ctx context.Context) error {
 	var liveness string
-	if b.livenessPrefix != "" {
-		liveness = b.livenessPrefix + rand.Text()
+	if sub.livenessPrefix != "" {
+		liveness = sub.livenessPrefix + rand.Text()
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	b.mu.Lock()
-	b.drop, b.dialled = cancel, time.Now()
-	b.mu.Unlock()
-	ps := b.client().Subscribe(ctx)
+	sub.mu.Lock()
+	sub.drop, sub.dialled = cancel, time.Now()
+	sub.mu.Unlock()
+	ps := sub.client().Subscribe(ctx)
 	hangUp := sync.OnceFunc(func() {
 		cancel()
-		b.cut(liveness)
+		sub.cut(liveness)
 		_ = ps.Close() // it has failed, or is no longer needed
 	})
 	defer hangUp()
@@ -145,7 +145,7 @@ func (b *subscriber) connect(ctx context.Context) error {
 	defer writer.Wait()
 	writer.Go(func() {
 		defer hangUp()
-		b.write(ctx, noDial, ps, liveness)
+		sub.write(ctx, noDial, ps, liveness)
 	})
 	for {
 		msg, err := ps.ReceiveTimeout(noDial, quietLimit)
@@ -156,34 +156,34 @@ func (b *subscriber) connect(ctx context.Context) error {
 		switch msg := msg.(type) {
 		case *redis.Message:
 			if snap, err := parseRecord(msg.Payload); err == nil {
-				for _, s := range b.sessionsOn(msg.Channel) {
+				for _, s := range sub.sessionsOn(msg.Channel) {
 					s.announce(snap)
 				}
 			}
 		case *redis.Subscription:
 			if msg.Kind == "subscribe" {
-				b.confirm(ctx, msg.Channel, liveness)
+				sub.confirm(ctx, msg.Channel, liveness)
 			}
 		}
 	}
 }
 
 // write keeps the connection's channels in step with the sessions.
-func (b *subscriber) write(ctx, noDial context.Context, ps *redis.PubSub, liveness string) {
+func (sub *subscriber) write(ctx, noDial context.Context, ps *redis.PubSub, liveness string) {
 	if liveness != "" && ps.Subscribe(noDial, liveness) != nil {
 		return
 	}
 	ping := time.NewTicker(pingInterval)
 	defer ping.Stop()
 	for all := true; ; all = false {
-		join, leave := b.pending(ctx, all)
+		join, leave := sub.pending(ctx, all)
 		if len(join) > 0 && ps.Subscribe(noDial, join...) != nil || len(leave) > 0 && ps.Unsubscribe(noDial, leave...) != nil {
 			return
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-b.changed:
+		case <-sub.changed:
 		case <-ping.C:
 			if ps.Ping(noDial) != nil {
 				return
@@ -194,63 +194,63 @@ func (b *subscriber) write(ctx, noDial context.Context, ps *redis.PubSub, livene
 
 // pending returns the channels that have changed, or all of them. Sorted, an
 // election's channel is joined before the presence channels that extend its name.
-func (b *subscriber) pending(ctx context.Context, all bool) (join, leave []string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (sub *subscriber) pending(ctx context.Context, all bool) (join, leave []string) {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
 	if ctx.Err() != nil {
 		return nil, nil // the changes are for the next connection
 	}
 	if all {
-		clear(b.dirty)
-		for channel := range b.sessions {
-			b.dirty[channel] = true
+		clear(sub.dirty)
+		for channel := range sub.sessions {
+			sub.dirty[channel] = true
 		}
 	}
-	for channel := range b.dirty {
-		if b.sessions[channel] != nil {
+	for channel := range sub.dirty {
+		if sub.sessions[channel] != nil {
 			join = append(join, channel)
 		} else {
 			leave = append(leave, channel)
 		}
 	}
-	b.dirty = map[string]bool{}
+	sub.dirty = map[string]bool{}
 	slices.Sort(join)
 	return join, leave
 }
 
-func (b *subscriber) sessionsOn(channel string) []*session {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.sessions[channel]
+func (sub *subscriber) sessionsOn(channel string) []*session {
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	return sub.sessions[channel]
 }
 
 // confirm notes that Redis has accepted a channel. A session then polls, to catch
 // up with what it missed and to be noted as connected.
-func (b *subscriber) confirm(ctx context.Context, channel, liveness string) {
-	b.mu.Lock()
+func (sub *subscriber) confirm(ctx context.Context, channel, liveness string) {
+	sub.mu.Lock()
 	if channel == liveness && ctx.Err() == nil {
-		b.liveness = liveness
+		sub.liveness = liveness
 	}
-	sessions := b.sessions[channel]
-	b.mu.Unlock()
+	sessions := sub.sessions[channel]
+	sub.mu.Unlock()
 	if len(sessions) == 1 && sessions[0].presence() == channel {
 		sessions[0].listener.Wake()
 	}
 }
 
 // cut withdraws a liveness channel, and then tells the sessions that may have named it in a record.
-func (b *subscriber) cut(liveness string) {
+func (sub *subscriber) cut(liveness string) {
 	var told []*session
-	b.mu.Lock()
-	if liveness != "" && b.liveness == liveness {
-		b.liveness = ""
-		for channel, sessions := range b.sessions {
+	sub.mu.Lock()
+	if liveness != "" && sub.liveness == liveness {
+		sub.liveness = ""
+		for channel, sessions := range sub.sessions {
 			if sessions[0].channel == channel {
 				told = append(told, sessions...)
 			}
 		}
 	}
-	b.mu.Unlock()
+	sub.mu.Unlock()
 	for _, s := range told {
 		s.listener.Cut()
 	}

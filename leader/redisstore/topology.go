@@ -1,7 +1,6 @@
 package redisstore
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -10,8 +9,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
-
-	"github.com/tenure/tenure/internal/basics"
 )
 
 const addSentinels = "redisstore.New(rdb, redisstore.WithSentinels(failoverOptions))"
@@ -92,24 +89,6 @@ func (s *Store) adoptSentinels(f *redis.FailoverOptions) error {
 	})
 	s.quorum = (&quorum{what: "Sentinels", seedsVote: true, dial: dial, ask: s.sentinels.ask}).init(s.tasks, seeds)
 	return err
-}
-
-// refuseKeyHooks stops the store if rdb has a hook that rewrites keys. The store's
-// own connections to a Sentinel group or Cluster skip hooks, so environments that
-// rely on one to keep apart would share their elections.
-func (s *Store) refuseKeyHooks(rdb redis.UniversalClient) {
-	for pause := askAgain; ; pause = min(2*pause, time.Minute) {
-		ctx, cancel := context.WithTimeout(s.tasks.ctx, ioTimeout)
-		key, err := rdb.Eval(ctx, "return KEYS[1]", []string{s.prefix}).Text()
-		cancel()
-		if err == nil && key != s.prefix {
-			s.refusal.Store(new(fmt.Errorf("redisstore: the client rewrites keys in a hook, which the store's own connections "+
-				"under Sentinel and Cluster do not pass through: name the prefix yourself, as in redisstore.WithPrefix(%q)", key)))
-		}
-		if err == nil || errors.Is(err, redis.ErrClosed) || !basics.Sleep(s.tasks.ctx, pause) {
-			return
-		}
-	}
 }
 
 func cleanAddrs(field string, addrs []string) (clean []string, err error) {
