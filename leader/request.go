@@ -129,7 +129,8 @@ func (e *Elector) receive(now instant, r *request, reply Snapshot, err error) {
 	if now.mono >= v.leaderUntil {
 		v.leader = Info{}
 	}
-	if t := e.term; t != nil && r.op == opRelease {
+	// An announcement may have begun a new term while the release of an old one was under way.
+	if t := e.term; t != nil && r.op == opRelease && t.token == r.handover.Token {
 		e.receiveRelease(now, t, reply, err)
 	}
 }
