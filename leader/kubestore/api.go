@@ -8,10 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptrace"
 	"net/url"
 	"strconv"
-	"sync/atomic"
 	"time"
 )
 
@@ -46,20 +44,13 @@ type request struct {
 
 // An api makes requests for the Leases of one namespace.
 type api struct {
-	client    http.Client
+	client    *sender
 	leases    *url.URL
 	namespace string
-
-	replies   atomic.Uint64 // how many have come so far
-	roundTrip atomic.Int64  // of the last one, as a time.Duration
 }
 
 func newAPI(client *http.Client, server *url.URL, namespace string) *api {
-	a := &api{client: *client, leases: server.JoinPath("apis/coordination.k8s.io/v1/namespaces", namespace, "leases"), namespace: namespace}
-	a.client.Timeout = 0 // it would cut each watch short
-	// A transport would add the token to the redirected request too.
-	a.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return a
+	return &api{newSender(client), server.JoinPath("apis/coordination.k8s.io/v1/namespaces", namespace, "leases"), namespace}
 }
 
 // call returns the body of a successful reply, and the server's time.
@@ -87,7 +78,7 @@ func (a *api) open(ctx context.Context, r request) (io.ReadCloser, time.Time, er
 	req.Header.Set("Accept", "application/json")
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Set("User-Agent", manager) // names the store in managedFields and the audit log
-	resp, err := a.send(req)
+	resp, err := a.client.do(req)
 	if err != nil {
 		return nil, time.Time{}, a.describe(r, err)
 	}
@@ -97,36 +88,6 @@ func (a *api) open(ctx context.Context, r request) (io.ReadCloser, time.Time, er
 	}
 	serverNow, _ := http.ParseTime(resp.Header.Get("Date")) // zero if there is none
 	return resp.Body, serverNow, nil
-}
-
-// send closes a connection that has gone silent. When a request over HTTP/2 times
-// out, the transport would go on using its connection, until TCP gives up on it
-// many minutes later. The kubelet does the same when its heartbeat fails.
-func (a *api) send(req *http.Request) (*http.Response, error) {
-	type attempt struct {
-		httptrace.GotConnInfo
-		began   time.Time
-		replies uint64
-	}
-	var last atomic.Pointer[attempt]
-	trace := &httptrace.ClientTrace{GotConn: func(conn httptrace.GotConnInfo) {
-		last.Store(&attempt{conn, time.Now(), a.replies.Load()})
-	}}
-	resp, err := a.client.Do(req.WithContext(httptrace.WithClientTrace(req.Context(), trace)))
-	try := last.Load()
-	switch {
-	case try == nil:
-	case err == nil:
-		a.replies.Add(1)
-		a.roundTrip.Store(int64(time.Since(try.began)))
-	case errors.Is(req.Context().Err(), context.DeadlineExceeded):
-		// On a slow link, a request that had to connect or began late runs out of time by itself.
-		overdue := try.Reused && time.Since(try.began) > 2*time.Duration(a.roundTrip.Load())
-		if overdue && a.replies.Load() == try.replies {
-			_ = try.Conn.Close() // it may be closed already
-		}
-	}
-	return resp, err
 }
 
 func (a *api) describe(r request, err error) error {

@@ -107,8 +107,8 @@ type Store struct {
 // New returns a store on the API server at the given URL. It does no I/O.
 //
 // The client brings the credentials, like one from client-go's rest.HTTPClientFor.
-// It stays the caller's, and may be shared. The store ignores its Timeout, follows
-// no redirects, and closes a connection of it that has stopped answering.
+// It stays the caller's, and may be shared. The store ignores its Timeout, and
+// follows no redirects.
 func New(client *http.Client, server, namespace string, opts ...Option) (*Store, error) {
 	c, err := newConfig(append([]Option{WithNamespace(namespace)}, opts...))
 	if err != nil {

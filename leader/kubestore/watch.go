@@ -16,7 +16,7 @@ const (
 	// The server ends a watch after watchLength. One that lasts watchGrace longer has
 	// a dead connection.
 	watchLength, watchGrace = time.Minute, 10 * time.Second
-	// Watches of one Lease begin between one and two watchPause apart at the least.
+	// Two watches of one Lease begin at least watchPause apart.
 	watchPause = time.Second
 )
 
@@ -41,6 +41,8 @@ func (r *register) Watch(name string, o kvstore.Observer) (stop func()) {
 func (r *register) watchOnce(ctx context.Context, lease string, o kvstore.Observer) {
 	ctx, cancel := context.WithTimeout(ctx, watchLength+watchGrace)
 	defer cancel()
+	stop := context.AfterFunc(r.api.client.connection(), cancel)
+	defer stop()
 	query := onlyLease(lease)
 	query.Set("watch", "true")
 	query.Set("timeoutSeconds", strconv.Itoa(int(watchLength.Seconds())))
