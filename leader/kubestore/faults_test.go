@@ -5,8 +5,10 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -182,25 +184,42 @@ func requestsAtRest(t *testing.T, k *testenv.Kubernetes) {
 	}
 }
 
-func hundredCandidates(t *testing.T, k *testenv.Kubernetes) {
-	ns, quiet := readyNamespace(t, k), leader.WithLogger(slog.New(slog.DiscardHandler))
-	head := newNode(t, ns).stand("head")
+// hundredCandidates has all use the given TTL, and the leader renew often whatever that is.
+func hundredCandidates(t *testing.T, k *testenv.Kubernetes, crowdTTL time.Duration) {
+	ns := readyNamespace(t, k)
+	n := newNode(t, ns)
+	head := n.stand("head", leader.WithTTL(crowdTTL), leader.WithRenewInterval(ttl/3))
 	token := testenv.Leads(t, head)
+	var conflicts atomic.Int32
+	n.setTamper(func(r *http.Request, send http.RoundTripper) (*http.Response, error) {
+		resp, err := send.RoundTrip(r)
+		if err == nil && resp.StatusCode == http.StatusConflict && strings.HasSuffix(r.URL.Path, "/"+election) {
+			conflicts.Add(1)
+		}
+		return resp, err
+	})
 	var followers []*leader.Elector
-	for i := range 99 {
-		followers = append(followers, newNode(t, ns).stand(fmt.Sprint(i), quiet))
+	for range 11 { // nine at a time, as in a rollout
+		for range 9 {
+			followers = append(followers, newNode(t, ns).stand(fmt.Sprint(len(followers)), leader.WithTTL(crowdTTL), leader.WithLogger(slog.New(slog.DiscardHandler))))
+		}
+		for _, e := range followers {
+			testenv.Follows(t, e, head)
+		}
 	}
-	for _, e := range followers {
-		testenv.Follows(t, e, head)
-	}
+	var line []leader.Candidate
+	eventually(t, "all to stand in line", func() bool {
+		line, _ = head.Candidates(t.Context())
+		return len(line) == len(followers)
+	})
 	time.Sleep(ttl)
 	wantTerm(t, head, token)
+	if n := conflicts.Load(); n > 0 {
+		t.Errorf("%d renewals met a conflict", n)
+	}
 
 	testenv.Must(t, head.Stop(t.Context()))
-	testenv.Eventually(t, "a successor", func() bool {
-		info, _ := followers[0].Leader()
-		return info.Token > token
-	})
+	testenv.Leads(t, followers[slices.IndexFunc(followers, func(e *leader.Elector) bool { return e.ID() == line[0].ID })])
 	var stopping sync.WaitGroup
 	for _, e := range followers {
 		stopping.Go(func() { _ = e.Stop(t.Context()) }) // one after another would take long

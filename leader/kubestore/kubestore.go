@@ -25,6 +25,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/tenure/tenure/internal/storeurl"
+	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/kvstore"
 )
 
@@ -97,12 +98,19 @@ func cleanNamespace(s string) (string, error) {
 	return namespace, nil
 }
 
-// A Store serves any number of elections in one namespace.
+// A Store serves any number of elections in one namespace. It is a
+// [leader.ValueStore] and a [leader.Inspector]. Where its Role does not allow values,
+// the line or listing, the error names the verb and is an [errors.ErrUnsupported].
 type Store struct {
 	*kvstore.Store
 	register  *register
 	closeIdle func() // closes the connections, if they are the store's own
 }
+
+var (
+	_ leader.ValueStore = (*Store)(nil)
+	_ leader.Inspector  = (*Store)(nil)
+)
 
 // New returns a store on the API server at the given URL. It does no I/O.
 //

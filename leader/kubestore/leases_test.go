@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -171,4 +172,25 @@ func latecomerNamesNoDeadLeader(t *testing.T, k *testenv.Kubernetes) {
 		}
 		return e.IsLeader()
 	})
+}
+
+func BenchmarkElections(b *testing.B) {
+	k := testenv.StartKubernetes(b)
+	ns := k.Namespace(b)
+	store, err := kubestore.New(ns.Client(), k.URL(), ns.Name)
+	testenv.Must(b, err)
+	testenv.CloseLater(b, store)
+	made := 0
+	for _, size := range []int{10, 1000, 10000} {
+		b.Run(strconv.Itoa(size), func(b *testing.B) {
+			for ; made < size; made++ {
+				hold(b, store, "election-"+strconv.Itoa(made), ttl)
+			}
+			for b.Loop() {
+				if all, err := store.Elections(b.Context()); err != nil || len(all) != size {
+					b.Fatalf("got %d elections and %v", len(all), err)
+				}
+			}
+		})
+	}
 }

@@ -1,7 +1,6 @@
 package kubestore_test
 
 import (
-	"context"
 	"crypto/rand"
 	"log/slog"
 	"net/http"
@@ -25,7 +24,7 @@ func TestOnARealServer(t *testing.T) {
 	enterPod(t, k.Addr)
 	// These two would disturb the others.
 	t.Run("RestartOfTheServer", func(t *testing.T) { restartOfTheServer(t, k) })
-	t.Run("HundredCandidates", func(t *testing.T) { hundredCandidates(t, k) })
+	t.Run("HundredCandidates", func(t *testing.T) { hundredCandidates(t, k, patientTTL) })
 	for name, test := range map[string]func(*testing.T, *testenv.Kubernetes){
 		"StoreSuite":                      storeSuite,
 		"LeaseShowsTheLeader":             leaseShowsTheLeader,
@@ -34,6 +33,8 @@ func TestOnARealServer(t *testing.T) {
 		"UnusedLeasesGoAway":              unusedLeasesGoAway,
 		"InClusterRereadsItsToken":        inClusterRereadsItsToken,
 		"WeakRolesStillElect":             weakRolesStillElect,
+		"OneLeaseCanBeInspected":          oneLeaseCanBeInspected,
+		"WidenedRoleIsNoticed":            widenedRoleIsNoticed,
 		"ErrorsNameWhatIsMissing":         errorsNameWhatIsMissing,
 		"RequestsAtRest":                  requestsAtRest,
 		"DeletedLeaseKeepsItsLeader":      deletedLeaseKeepsItsLeader,
@@ -54,12 +55,13 @@ func TestOnARealServer(t *testing.T) {
 const (
 	// election is the name to which tests limit a Role.
 	election = "billing"
-	// ttl is long enough for a leader to keep its term on a busy machine.
+	// ttl is the default.
 	ttl = 5 * time.Second
 	// patientTTL leaves announcements as the only way to learn of a change in time.
 	patientTTL = 10 * time.Minute
 
 	allVerbs = "verbs: [get, list, watch, create, update, delete]"
+	oneLease = allVerbs + "\n    resourceNames: [billing]"
 )
 
 // A node is a store with a connection of its own, whose requests can be counted
@@ -133,19 +135,24 @@ func (deaf) Wake()                    {}
 func (deaf) Cut()                     {}
 
 // hold writes a term that nobody renews, and returns how to release it.
-func hold(t *testing.T, store leader.Store, name string, ttl time.Duration) (release func()) {
+func hold(t testing.TB, store leader.Store, name string, ttl time.Duration) (release func()) {
 	t.Helper()
-	session, err := store.Join(name, leader.Candidate{Nonce: rand.Text(), ID: "first", TTL: ttl}, deaf{})
+	self := leader.Candidate{Nonce: rand.Text(), ID: "first", TTL: ttl}
+	join := func() leader.Session {
+		session, err := store.Join(name, self, deaf{})
+		testenv.Must(t, err)
+		return session
+	}
+	session := join()
+	defer session.Close()
+	s, err := session.Read(t.Context(), leader.Request{Seq: 1})
 	testenv.Must(t, err)
-	t.Cleanup(session.Close)
-	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
-	t.Cleanup(cancel)
-	s, err := session.Read(ctx, leader.Request{Seq: 1})
-	testenv.Must(t, err)
-	_, err = session.Swap(ctx, leader.Request{Seq: 2}, s.Version, 1)
+	_, err = session.Swap(t.Context(), leader.Request{Seq: 2}, s.Version, 1)
 	testenv.Must(t, err)
 	return func() {
-		_, err := session.Release(ctx, leader.Request{Seq: 3}, leader.Handover{Token: 1, Next: 2})
+		session := join()
+		defer session.Close()
+		_, err := session.Release(t.Context(), leader.Request{Seq: 3}, leader.Handover{Token: 1, Next: 2})
 		testenv.Must(t, err)
 	}
 }

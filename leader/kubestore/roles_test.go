@@ -1,7 +1,9 @@
 package kubestore_test
 
 import (
+	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -18,7 +20,7 @@ func weakRolesStillElect(t *testing.T, k *testenv.Kubernetes) {
 	}{
 		"Full":         {allVerbs, nil},
 		"WithoutWatch": {"verbs: [get, list, create, update, delete]", []string{noWatch}},
-		"OneLease":     {allVerbs + "\n    resourceNames: [billing]", []string{noLine, noValues}},
+		"OneLease":     {oneLease, []string{noLine, noValues}},
 		"ForClientGo":  {"verbs: [get, create, update]", []string{noWatch, noLine}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -44,6 +46,38 @@ func weakRolesStillElect(t *testing.T, k *testenv.Kubernetes) {
 			}
 		})
 	}
+}
+
+func oneLeaseCanBeInspected(t *testing.T, k *testenv.Kubernetes) {
+	n := newNode(t, k.Namespace(t, allVerbs, oneLease))
+	hold(t, n.Store, election, time.Minute)
+	found, lineErr := n.Inspect(t.Context(), election)
+	if found.ID != "first" {
+		t.Errorf("want the holder in spite of the line: %+v", found)
+	}
+	_, listErr := n.Elections(t.Context())
+	_, valueErr := n.Value(t.Context(), "key")
+	for _, err := range []error{lineErr, listErr, valueErr} {
+		if !errors.Is(err, errors.ErrUnsupported) || !strings.Contains(err.Error(), "cannot ") {
+			t.Errorf("got %v, want ErrUnsupported and the verb", err)
+		}
+	}
+	if _, err := n.Inspect(t.Context(), "other"); err == nil || errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("got %v, but no election can do without its Lease", err)
+	}
+}
+
+func widenedRoleIsNoticed(t *testing.T, k *testenv.Kubernetes) {
+	ns := readyNamespace(t, k, allVerbs, oneLease)
+	follower := newNode(t, ns)
+	a, _, _ := pair(t, newNode(t, ns), follower)
+	testenv.Eventually(t, "a warning", func() bool { return follower.log.String() != "" })
+	k.Call(t, http.MethodPatch, "/apis/rbac.authorization.k8s.io/v1/namespaces/"+ns.Name+"/roles/billing-elections",
+		`{"rules":[{"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["*"]}]}`, nil)
+	eventually(t, "the follower to stand in line", func() bool {
+		line, _ := a.Candidates(t.Context())
+		return len(line) == 1
+	})
 }
 
 func errorsNameWhatIsMissing(t *testing.T, k *testenv.Kubernetes) {

@@ -1,6 +1,7 @@
 package kubestore
 
 import (
+	"errors"
 	"log/slog"
 	"net/http"
 	"sync"
@@ -40,6 +41,11 @@ func (p permission) loss() string {
 	return ""
 }
 
+// An unsupportedError is the Role's refusal of something that an election can do without.
+type unsupportedError struct{ error }
+
+func (e unsupportedError) Unwrap() []error { return []error{e.error, errors.ErrUnsupported} }
+
 // A pause is a time during which requests fail with err, and are not sent.
 type pause struct {
 	until  time.Time
@@ -68,6 +74,9 @@ func (t *throttle) do(p permission, send func() error) error {
 		return err
 	}
 	err := send()
+	if statusOf(err).Code == http.StatusForbidden && p.loss() != "" {
+		err = unsupportedError{err}
+	}
 	if t.learn(p, err) {
 		t.logger.Warn("kubestore: the Role lacks a permission; elections go on without it", "effect", p.loss(), "error", err)
 	}
@@ -96,7 +105,7 @@ func (t *throttle) learn(p permission, err error) bool {
 	switch {
 	case s.Code == http.StatusTooManyRequests:
 		t.busy = pause{until: now.Add(min(max(s.retryAfter, firstPause), longestRetryAfter)), err: err}
-	case s.Code == http.StatusForbidden && p.loss() != "":
+	case errors.Is(err, errors.ErrUnsupported):
 		last := t.forbidden[p]
 		if now.Before(last.until) {
 			return false // it was sent at the same time as the one that began the pause

@@ -38,6 +38,7 @@ func (r *register) Watch(name string, o kvstore.Observer) (stop func()) {
 // watchOnce returns when the watch ends, for whatever reason: the polls report an
 // outage. Only the latest state matters, so each watch begins with the present one
 // and none resumes another. An expired resourceVersion (410) is thus no special case.
+// Only a deletion between two watches goes unreported, and nobody needs to hurry then.
 func (r *register) watchOnce(ctx context.Context, lease string, o kvstore.Observer) {
 	ctx, cancel := context.WithTimeout(ctx, watchLength+watchGrace)
 	defer cancel()
@@ -57,7 +58,6 @@ func (r *register) watchOnce(ctx context.Context, lease string, o kvstore.Observ
 	}
 	defer stream.Close()
 	start := time.Now()
-	o.Missed()
 
 	for events := json.NewDecoder(stream); ; {
 		var event struct {
