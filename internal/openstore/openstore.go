@@ -4,13 +4,16 @@ package openstore
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/kubestore"
@@ -96,5 +99,14 @@ func openKubernetes(rawURL, prefix string) (*kubestore.Store, error) {
 	if namespace == "" {
 		return nil, errors.New("the Kubernetes URL names no namespace, which only a pod may leave out: write it like kube://NAMESPACE, and run kubectl proxy")
 	}
-	return kubestore.New(http.DefaultClient, cmp.Or(server, kubectlProxy), namespace, opts...)
+	transport := &http.Transport{DialContext: dialProxy, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute}
+	return kubestore.New(&http.Client{Transport: transport}, cmp.Or(server, kubectlProxy), namespace, opts...)
+}
+
+func dialProxy(ctx context.Context, network, addr string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+	if err != nil {
+		return nil, fmt.Errorf("%w: is kubectl proxy running?", err)
+	}
+	return conn, nil
 }

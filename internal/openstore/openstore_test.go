@@ -65,6 +65,15 @@ func TestInAPodKubernetesUsesTheServiceAccount(t *testing.T) {
 	}
 }
 
+func TestAMissingProxyIsNamed(t *testing.T) {
+	store, err := Open("kube://prod?server=http://"+testenv.FreeAddr(t), "")
+	testenv.Must(t, err)
+	defer store.Close()
+	if _, err := store.(leader.Inspector).Elections(t.Context()); !strings.Contains(fmt.Sprint(err), "is kubectl proxy running?") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestPrefixReachesTheStore(t *testing.T) {
 	open := func(rawURL, prefix string) leader.ValueStore {
 		store, err := Open(rawURL, prefix)
