@@ -8,6 +8,15 @@
 // For several replicas, give each the same -redis and its own ports:
 //
 //	go run ./examples/service -redis redis://127.0.0.1:6379 -listen 127.0.0.1:8090 -admin 127.0.0.1:8091
+//
+// The election is on that Redis too, unless -store names another place:
+//
+//	-store zk://127.0.0.1:2181/tenure
+//	-store postgres://billing@127.0.0.1/billing
+//	-store kube://NAMESPACE
+//
+// Outside a pod the last one needs kubectl proxy. kubernetes.yaml and role.yaml run
+// the service in a cluster.
 package main
 
 import (
@@ -26,6 +35,7 @@ import (
 	"github.com/tenure/tenure/examples/internal/redisurl"
 	leaderfx "github.com/tenure/tenure/fxmodule"
 	"github.com/tenure/tenure/ginmw"
+	"github.com/tenure/tenure/internal/openstore"
 	"github.com/tenure/tenure/leader"
 )
 
@@ -43,7 +53,7 @@ func parseFlags() settings {
 	flag.StringVar(&s.admin, "admin", "127.0.0.1:8081", "`address` of the probes, status and metrics; keep it private")
 	flag.StringVar(&s.election.Address, "advertise", "", "`address` at which other replicas reach the API (default: that of -listen)")
 	flag.StringVar(&s.redis, "redis", "", "`URL` of the Redis for tasks (default: $REDIS_URL, or else an embedded one)")
-	flag.StringVar(&s.store, "store", "", "`URL` of the Redis or ZooKeeper for the election (default: that of -redis)")
+	flag.StringVar(&s.store, "store", "", "`URL` of the election's Redis, ZooKeeper, PostgreSQL or Kubernetes (default: $TENURE_STORE, or else that of -redis)")
 	flag.StringVar(&s.election.Name, "name", "billing", "`name` of the election")
 	flag.StringVar(&s.election.ID, "id", "", "`name` of this replica (default: the host name and a random suffix)")
 	flag.DurationVar(&s.election.TTL, "ttl", 5*time.Second, "length of a lease")
@@ -54,7 +64,8 @@ func parseFlags() settings {
 		log.Fatal("unexpected argument: see -help")
 	}
 	s.election.Address = cmp.Or(s.election.Address, s.listen)
-	s.redis = cmp.Or(s.redis, os.Getenv("REDIS_URL")) // keeps a password off the command line
+	// The variables keep passwords off the command line.
+	s.redis, s.store = cmp.Or(s.redis, os.Getenv("REDIS_URL")), cmp.Or(s.store, os.Getenv("TENURE_STORE"))
 	s.linger = max(s.linger, 0)
 	return s
 }
@@ -101,9 +112,10 @@ func newRedis(lc fx.Lifecycle, s settings) (*redis.Client, redisURL, error) {
 }
 
 // newStore lets the election live elsewhere than the tasks. Without it,
-// leaderfx.Module would make a store from the Redis client.
+// leaderfx.Module would make a store from the Redis client. A program of your own
+// calls the one that it uses, such as pgstore.New or kubestore.InCluster.
 func newStore(lc fx.Lifecycle, s settings, tasks redisURL) (leader.Store, error) {
-	store, err := demo.OpenStore(cmp.Or(s.store, string(tasks)))
+	store, err := openstore.Open(cmp.Or(s.store, string(tasks)), "")
 	if err != nil {
 		return nil, err
 	}

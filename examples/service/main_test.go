@@ -41,7 +41,7 @@ func newReplica(t *testing.T, id string, args ...string) *replica {
 }
 
 func (r *replica) launch() {
-	cmd := testenv.Self(mainVariable+"=1", "REDIS_URL=")
+	cmd := testenv.Self(mainVariable+"=1", "REDIS_URL=", "TENURE_STORE=")
 	cmd.Args = slices.Concat(cmd.Args, []string{"-id", r.id, "-listen", r.api, "-admin", r.admin, "-ttl", "2s", "-linger", "1s", "-schedule", "@every 1s"}, r.args)
 	r.Process = testenv.Start(r.t, cmd)
 	r.runs = append(r.runs, r.Process)
@@ -159,8 +159,14 @@ func load(t *testing.T, replicas []*replica) func() []event {
 func TestRollingRestartLosesNothing(t *testing.T) {
 	t.Parallel()
 	for name, store := range map[string]func(*testing.T) string{
-		"Redis":     func(*testing.T) string { return "" },
-		"ZooKeeper": func(t *testing.T) string { return testenv.StartZooKeeper(t, "forceSync=no").URL() },
+		"Redis":      func(*testing.T) string { return "" },
+		"ZooKeeper":  func(t *testing.T) string { return testenv.StartZooKeeper(t, "forceSync=no").URL() },
+		"PostgreSQL": func(t *testing.T) string { return testenv.StartPostgres(t).URL() },
+		"Kubernetes": func(t *testing.T) string {
+			ns := testenv.StartKubernetes(t).Namespace(t)
+			checkManifest(t, ns)
+			return ns.URL()
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
