@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"os"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -53,13 +54,20 @@ func New(tb testing.TB) *Fleet {
 	return f
 }
 
-// Start starts a node on the store at url.
+// Start starts the test binary as a node on the store at url.
 func (f *Fleet) Start(url string, ttl time.Duration) *Node {
+	f.tb.Helper()
+	return f.StartProgram(os.Args[0], url, ttl)
+}
+
+// StartProgram is Start for any binary that calls [Main], also one of the last release.
+func (f *Fleet) StartProgram(binary, url string, ttl time.Duration) *Node {
 	f.tb.Helper()
 	n := &Node{fleet: f, Config: Config{ID: fmt.Sprint("node-", len(f.Nodes)), URL: url, TTL: ttl}}
 	config, err := json.Marshal(n.Config)
 	testenv.Must(f.tb, err)
 	cmd := testenv.Self(configVariable + "=" + string(config))
+	cmd.Path, cmd.Args[0] = binary, binary
 	cmd.Stdout = (*reports)(n)
 	n.Process = testenv.Start(f.tb, cmd)
 	f.Nodes = append(f.Nodes, n)

@@ -1,0 +1,64 @@
+package released
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/fx"
+
+	leaderfx "github.com/tenure/tenure/fxmodule"
+	"github.com/tenure/tenure/internal/testenv"
+	"github.com/tenure/tenure/leader"
+)
+
+// shareTheDefaultName runs three builds of one fx program that does not name its
+// election. The test binary plays a different program that does not either.
+func shareTheDefaultName(t *testing.T, b binaries) {
+	rebuilt := filepath.Join(t.TempDir(), "another-name")
+	if out, err := exec.Command("go", "build", "-trimpath", "-o", rebuilt, "node/main.go").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	server := testenv.StartRedis(t)
+	start := func(binary, id string) *testenv.Process {
+		return testenv.Start(t, exec.Command(binary, server.Addr, id))
+	}
+	sees := func(p *testenv.Process, id string) {
+		t.Helper()
+		testenv.Eventually(t, "a node to see "+id+" lead", func() bool { return strings.Contains(p.Output(), fmt.Sprintf("sees %q", id)) })
+	}
+
+	// A rolling update, a rollback, and an update to a new build.
+	last := start(b.released, "0")
+	sees(last, "0")
+	for i, binary := range []string{b.current, b.released, rebuilt, b.current} {
+		next := start(binary, fmt.Sprint(i+1))
+		sees(next, fmt.Sprint(i))
+		last.Terminate()
+		sees(next, fmt.Sprint(i+1))
+		last = next
+	}
+
+	var e *leader.Elector
+	var logged testenv.Buffer
+	other := fx.New(fx.NopLogger, fx.Provide(leaderfx.Module), fx.Populate(&e),
+		fx.Supply(server.Client(), leaderfx.Config{TTL: time.Second}, slog.New(slog.NewTextHandler(&logged, nil))))
+	testenv.Must(t, other.Start(t.Context()))
+	defer other.Stop(context.Background())
+	testenv.Eventually(t, "the second program to ask for a name", func() bool { return strings.Contains(logged.String(), "Config.Name") })
+	for end := time.Now().Add(4 * time.Second); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
+		if s := e.Status(); s.Leader != (leader.Info{}) || s.Err == nil {
+			t.Fatalf("the second program reports %+v", s)
+		}
+	}
+	if line, err := server.Client().Keys(t.Context(), "*:line").Result(); err != nil || len(line) > 0 {
+		t.Fatalf("the second program stands: %q, %v", line, err)
+	}
+	last.Kill()
+	testenv.Leads(t, e)
+}
