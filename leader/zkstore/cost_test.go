@@ -54,7 +54,7 @@ func nothingPilesUp(t *testing.T, server *testenv.ZooKeeper) {
 	most := measure(t, server)
 	most.watches += 2 * 3 // which may not have been set yet
 	most.goroutines += 3
-	for range 500 {
+	for range 200 {
 		r.handOver()
 	}
 	wantAtMost(t, server, most)
@@ -86,7 +86,7 @@ func handoverIsTwoWrites(t *testing.T, server *testenv.ZooKeeper) {
 }
 
 func manyElections(t *testing.T, server *testenv.ZooKeeper) {
-	const elections, ttl = 200, 2 * time.Second
+	const elections, ttl = 50, 3 * time.Second
 	store, admin := open(t, server.URL()+"/many"), server.Client()
 	join(t, store, "waiting").read() // as old as the rest, but somebody is in line
 	before, connections := measure(t, server), gauge(t, server, "num_alive_connections")

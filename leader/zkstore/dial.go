@@ -113,22 +113,27 @@ func withConn[T any](ctx context.Context, s *Store, n needs, job func(*conn) (T,
 // stayConnected tries the servers in turn until the store is closed. It works apart
 // from the requests, so one that times out does not throw away a half-made connection.
 func (s *Store) stayConnected() {
-	failures := 0
+	failures, timeouts := 0, 0
 	for turn := rand.IntN(1 << 16); s.ctx.Err() == nil; turn++ {
 		host := s.hosts[turn%len(s.hosts)]
-		// A server without a quorum does not answer, so the first round is impatient.
-		c, err := s.connect(host, turn/len(s.hosts), time.Second<<min(failures/len(s.hosts), 3))
+		// A server that is starting, or has no quorum, may never answer a handshake. So
+		// patience grows only when it has run out, and not while the servers refuse.
+		patience, began := time.Second<<min(timeouts/len(s.hosts), 2), time.Now()
+		c, err := s.connect(host, turn/len(s.hosts), patience)
+		if err != nil && time.Since(began) >= patience {
+			timeouts++
+		}
 		if err == nil {
 			s.mu.Lock()
 			s.conn, s.dialErr = c, errNotConnected
 			close(s.changed)
 			s.changed = make(chan struct{})
 			s.mu.Unlock()
-			began := time.Now()
+			began = time.Now()
 			err = c.supervise()
 			// A connection that broke at once counts as a failure, so that the pause grows.
 			if time.Since(began) > time.Second {
-				failures = 0
+				failures, timeouts = 0, 0
 			}
 		}
 		s.mu.Lock()

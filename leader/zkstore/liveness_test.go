@@ -1,6 +1,10 @@
 package zkstore_test
 
 import (
+	"errors"
+	"io"
+	"net"
+	"os"
 	"testing"
 	"time"
 
@@ -18,6 +22,7 @@ func TestLiveness(t *testing.T) {
 	sideBySide(t, server, map[string]func(*testing.T, *testenv.ZooKeeper){
 		"steady when a round trip is a tenth of the TTL":  steadyOnASlowLink,
 		"a latecomer does not name a dead leader":         latecomerNamesNoDeadLeader,
+		"a TTL that was lowered is forgotten":             loweredTTLIsForgotten,
 		"a handover to a dead follower is passed on":      handoverToADeadFollower,
 		"a rollback without a restart gives no two terms": rollbackWithoutARestart,
 		"trouble between requests does not spin":          wakeUpsArePaced,
@@ -82,6 +87,36 @@ func latecomerNamesNoDeadLeader(t *testing.T, server *testenv.ZooKeeper) {
 	if waited := time.Since(started); waited < ttl {
 		t.Fatalf("the latecomer led after %v, before it had watched the record for a TTL", waited)
 	}
+}
+
+func loweredTTLIsForgotten(t *testing.T, server *testenv.ZooKeeper) {
+	const oldTTL, newTTL = 4 * time.Second, 2 * time.Second
+	store := open(t, server.URL())
+	free(t, store, "lowered")
+	old := elect(t, store, "lowered", oldTTL)
+	testenv.Leads(t, old)
+	doomed, kill := killable(t, server)
+	next, last := elect(t, doomed, "lowered", newTTL), elect(t, store, "lowered", newTTL)
+	testenv.Follows(t, next, old)
+	testenv.Follows(t, last, old)
+	testenv.Must(t, last.Pause(t.Context())) // so that it leaves its placeholder standing
+	testenv.Must(t, old.Stop(t.Context()))
+	testenv.Eventually(t, "the old TTL to be forgotten", func() bool {
+		return next.Status().TTL == newTTL && last.Status().TTL == newTTL
+	})
+
+	kill()
+	testenv.Must(t, lose(server.Client(), "lowered"))
+	var election leader.Inspection
+	testenv.Eventually(t, "a placeholder", func() bool {
+		election, _ = store.Inspect(t.Context(), "lowered")
+		return election.State == leader.Lost
+	})
+	if election.TTL != newTTL {
+		t.Fatalf("candidates must wait for %v", election.TTL)
+	}
+	last.Resume()
+	testenv.Leads(t, last)
 }
 
 func handoverToADeadFollower(t *testing.T, server *testenv.ZooKeeper) {
@@ -169,6 +204,29 @@ func wakeUpsArePaced(t *testing.T, server *testenv.ZooKeeper) {
 	}
 	if wakeUps > 15 {
 		t.Fatalf("the session asked for %d requests in a second", wakeUps)
+	}
+}
+
+// A server that restarts first refuses connections, and may then leave a handshake unanswered.
+func TestHandshakeThatHangsAfterRefusalsIsSoonGivenUp(t *testing.T) {
+	t.Parallel()
+	server, err := net.Listen("tcp", testenv.FreeAddr(t))
+	testenv.Must(t, err)
+	defer server.Close()
+	join(t, open(t, testenv.ZooKeeperURL(server.Addr().String())), "name")
+	accept := func() net.Conn {
+		conn, err := server.Accept()
+		testenv.Must(t, err)
+		return conn
+	}
+	for range 5 {
+		testenv.Must(t, accept().Close())
+	}
+	conn := accept()
+	defer conn.Close()
+	testenv.Must(t, conn.SetDeadline(time.Now().Add(3*time.Second)))
+	if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Fatal("the store is still waiting")
 	}
 }
 
