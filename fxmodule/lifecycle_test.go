@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -254,4 +255,20 @@ func TestShardsStartAndStopWithTheApplication(t *testing.T) {
 			testenv.Must(t, b.Stop(t.Context()))
 		})
 	}
+}
+
+func TestWaitingForALeaderBeforeCampaignNamesTheCause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		app := newApp(t, on(memstore.New()), fx.Invoke(func(lc fx.Lifecycle, e *leader.Elector) {
+			lc.Append(fx.StartHook(func(ctx context.Context) error {
+				_, err := e.WaitForLeader(ctx)
+				return err
+			}))
+		}), leaderfx.Campaign)
+		ctx, cancel := context.WithTimeout(t.Context(), app.StartTimeout())
+		defer cancel()
+		if err := app.Start(ctx); !errors.Is(err, leader.ErrNotStarted) || !strings.Contains(err.Error(), "Campaign") {
+			t.Errorf("start-up failed with %v", err)
+		}
+	})
 }

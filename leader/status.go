@@ -3,6 +3,8 @@ package leader
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"time"
 )
 
@@ -112,20 +114,33 @@ func (e *Elector) Watch(ctx context.Context) <-chan Status {
 }
 
 // WaitForLeader blocks until some node leads; a follower is then in line. It
-// returns ctx.Err() if ctx ends first, and [ErrStopped] if the Elector stops.
+// returns ctx.Err() if ctx ends first, and [ErrStopped] if the Elector stops. If the
+// Elector is still not started as the deadline of ctx nears, it returns [ErrNotStarted].
 func (e *Elector) WaitForLeader(ctx context.Context) (Info, error) {
-	watchCtx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	watchCtx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	if deadline, ok := ctx.Deadline(); ok {
+		// At the deadline itself, a caller such as fx would report only its own timeout.
+		lastCall := time.AfterFunc(time.Until(deadline)/10*9, func() {
+			if errors.Is(e.Status().Err, ErrNotStarted) {
+				cancel(errWaitBeforeStart)
+			}
+		})
+		defer lastCall.Stop()
+	}
 	for s := range e.Watch(watchCtx) {
 		if s.Leader != (Info{}) {
 			return s.Leader, nil
 		}
 	}
-	if err := ctx.Err(); err != nil {
-		return Info{}, err
+	if errors.Is(context.Cause(watchCtx), errWaitBeforeStart) {
+		return Info{}, errWaitBeforeStart
 	}
-	return Info{}, ErrStopped
+	return Info{}, cmp.Or(ctx.Err(), ErrStopped)
 }
+
+var errWaitBeforeStart = fmt.Errorf("%w (leaderfx.Campaign starts it only after the start hooks before it have returned): %w",
+	ErrNotStarted, context.DeadlineExceeded)
 
 func (e *Elector) unwatch(ch chan Status) {
 	if detach, ok := e.watchers[ch]; ok {
