@@ -96,6 +96,7 @@ var mutants = []mutant{
 	{"6 a lost lease drains", "term.go", "		t.loseLease(now, ReasonExpired)\n", "		e.stepDown(now, ReasonExpired)\n"},
 
 	{"7 ownership goes by ID", "view.go", "e.view.Nonce == e.self.Nonce", "e.view.ID == e.self.ID"},
+	{"7 the reply to a release ends any term", "request.go", " && t.token == r.handover.Token", ""},
 	{"7 release ignores the token", rulesFile, " && rec.Token == h.Token", ""},
 	{"7 release ignores the nonce and the token", rulesFile, " && rec.Nonce == c.Nonce && rec.Token == h.Token", ""},
 

@@ -11,6 +11,7 @@ package leader_test
 //	sim_checks_test.go   the promise, and the assumptions that it rests on
 //	sim_liveness_test.go how long there is no leader
 //	sim_mutants_test.go  proof that it notices each rule being taken out
+//	sim_found_test.go    faults that it found, each as a test of its own
 
 import (
 	"flag"
