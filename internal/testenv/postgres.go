@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -29,15 +31,46 @@ type Postgres struct {
 	settings []string
 }
 
-// StartPostgres starts a server with further settings, each "name=value". That
-// takes a second or two, so let subtests share one, each with its own Database.
+// StartPostgres starts a server with further settings, each "name=value". Subtests
+// can share one, each with its own Database.
 func StartPostgres(tb testing.TB, settings ...string) *Postgres {
 	tb.Helper()
 	p := newPostgres(tb, settings)
-	Must(tb, Start(tb, p.command("initdb", "--no-sync", "--username=postgres", "--encoding=UTF8", "--locale=C", "--auth=trust")).Wait())
+	p.initialize()
 	p.home.write(tb, "data/pg_hba.conf", "host all,replication postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n")
 	p.Restart()
 	return p
+}
+
+// freshData is a tar archive of what initdb made. Unpacking that takes a fraction of
+// the second of CPU time that initdb does.
+var freshData struct {
+	sync.Mutex
+	archive []byte
+}
+
+// initialize makes the server's data directory.
+func (p *Postgres) initialize() {
+	p.tb.Helper()
+	output := func(cmd *exec.Cmd) []byte {
+		var complaints strings.Builder
+		cmd.Stderr = &complaints
+		out, err := cmd.Output()
+		if err != nil {
+			p.tb.Fatalf("%s: %v (make test installs the servers)\n%s", cmd, err, &complaints)
+		}
+		return out
+	}
+	freshData.Lock()
+	defer freshData.Unlock()
+	if freshData.archive == nil {
+		output(p.command("initdb", "--no-sync", "--wal-segsize=1", "--username=postgres", "--encoding=UTF8", "--locale=C", "--auth=trust"))
+		freshData.archive = output(p.home.command("tar", "-cf", "-", "data"))
+		return
+	}
+	unpack := p.home.command("tar", "-xpf", "-")
+	unpack.Stdin = bytes.NewReader(freshData.archive)
+	output(unpack)
 }
 
 // StartStandby starts a standby of the primary at addr, which may be a Link to it.
@@ -57,7 +90,7 @@ func newPostgres(tb testing.TB, settings []string) *Postgres {
 	host, port, _ := net.SplitHostPort(p.Addr)
 	p.settings = append([]string{
 		"listen_addresses=" + host, "port=" + port, "unix_socket_directories=",
-		"fsync=off", "shared_buffers=32MB", "max_connections=200", "dynamic_shared_memory_type=mmap",
+		"fsync=off", "max_wal_size=1GB", "shared_buffers=32MB", "max_connections=200", "dynamic_shared_memory_type=mmap",
 	}, settings...)
 	return p
 }
