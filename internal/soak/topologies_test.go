@@ -80,14 +80,19 @@ func islandSeats(newIsland func() *testenv.Island) func() *seat {
 	}
 }
 
+// inTheDark has a fault strike while the leader is cut off, so that it cannot restore its term.
+func inTheDark(strike func()) fault {
+	return func(s *seat) func() {
+		heal := tamper((*testenv.Link).Blackhole)(s)
+		strike()
+		return heal
+	}
+}
+
 // withLoss adds the faults that delete the store's data.
 func withLoss(lose func(), faults map[string]fault) map[string]fault {
 	faults[lost] = func(*seat) func() { lose(); return nil }
-	faults[lostInTheDark] = func(s *seat) func() {
-		heal := tamper((*testenv.Link).Blackhole)(s)
-		lose()
-		return heal
-	}
+	faults[lostInTheDark] = inTheDark(lose)
 	return faults
 }
 
