@@ -23,7 +23,7 @@ func TestTables(t *testing.T) {
 		"looking creates none":                 lookingCreatesNothing,
 		"abandoned elections go away":          abandonedGoAway,
 		"the age is the server's":              ageIsTheServers,
-		"10,000 elections are listed":          manyAreListed,
+		"SELECT is enough to list 10,000":      manyAreListed,
 		"prefixes and schemas are kept apart":  keptApart,
 		"text stays text":                      textStaysText,
 		"overlapping batches never deadlock":   overlappingBatches,
@@ -135,12 +135,16 @@ func manyAreListed(d database) {
 	d.leaveRecord()
 	d.sql(`INSERT INTO tenure_entries SELECT prefix, kind, name || n, seat, data, rev, previous_rev, written_at
 		FROM tenure_entries, generate_series(2, 10000) AS n WHERE kind = 'record'`)
-	began := time.Now()
-	all, err := d.open().Elections(d.Context())
+	d.sql("CREATE ROLE operator LOGIN PASSWORD 'operator'; GRANT SELECT ON tenure_entries, tenure_epoch TO operator")
+	d.url += "&user=operator&password=operator"
+	store := d.open()
+	all, err := store.Elections(d.Context())
 	testenv.Must(d, err)
-	d.Logf("listed in %v", time.Since(began))
 	if len(all) != 10000 || all[0].State != leader.Free {
 		d.Errorf("listed %d elections", len(all))
+	}
+	if one, err := store.Inspect(d.Context(), "jobs"); err != nil || one.State != leader.Free {
+		d.Errorf("found %+v, %v", one, err)
 	}
 }
 
