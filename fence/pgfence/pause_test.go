@@ -73,8 +73,7 @@ func runWriter(url string, fenced bool) error {
 // has written. It returns how many rows were committed after a later term's first write.
 func pauseLeaders(t *testing.T, trials int, fenced bool) (late int) {
 	url := testenv.StartPostgres(t, "track_commit_timestamp=on").URL()
-	testenv.SQL(t, url, pgfence.Schema+`CREATE TABLE writes (
-		token bigint, writer text DEFAULT current_setting('application_name'), at timestamptz DEFAULT clock_timestamp())`)
+	testenv.SQL(t, url, pgfence.Schema+writesTable)
 	pool := testenv.PostgresPool(t, url)
 	number := func(query string, args ...any) (n int) {
 		time.Sleep(5 * time.Millisecond)
@@ -115,8 +114,7 @@ func pauseLeaders(t *testing.T, trials int, fenced bool) (late int) {
 		paused.Resume()
 		testenv.Eventually(t, "the paused leader to finish", func() bool { return strings.Count(paused.Output(), "returned from") > returns })
 	}
-	late = number(`WITH terms AS (SELECT token, min(at) AS first FROM writes GROUP BY token)
-		SELECT count(*) FROM writes AS w WHERE pg_xact_commit_timestamp(xmin) > (SELECT min(first) FROM terms WHERE token > w.token)`)
+	late = number(countLate)
 	slices.Sort(gaps)
 	t.Logf("%d trials, %d rows, %d of them late; from SIGSTOP to the successor's first commit: median %v, most %v",
 		trials, number("SELECT count(*) FROM writes"), late, gaps[trials/2], gaps[trials-1])

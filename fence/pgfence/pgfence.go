@@ -4,8 +4,7 @@
 // Once a transaction has passed [Check], no checked transaction of an earlier term
 // of that election commits, unless the later one rolls back. If one is still open,
 // as in a paused process, its connection is closed after 100 ms. Transactions of
-// the present term are never ended, and run side by side once the first of them
-// has committed.
+// the present term are never ended, and run side by side.
 //
 // Only transactions that call Check are fenced, and only within one database.
 // docs/fencing.md has the details.
@@ -25,9 +24,9 @@ import (
 	"github.com/tenure/tenure/internal/sqlstate"
 )
 
-// Schema is the SQL that creates the table tenure_fence and the function that checks
-// it. Run it in a migration or at start-up. Running it again, also from many nodes
-// at once, is harmless.
+// Schema is the SQL that creates the tables tenure_fence and tenure_fence_pending, and
+// the functions that use them. Run it in a migration or at start-up. Running it again,
+// also from many nodes at once, is harmless.
 //
 //go:embed schema.sql
 var Schema string
@@ -40,8 +39,8 @@ var errNilTx = errors.New("pgfence: the transaction is nil: pass the one that Be
 // Check ties tx to the term in which ctx was handed out, in one round trip. Call it
 // first in the transaction, so that what the transaction reads is fenced too.
 //
-// If a later term has written, the error matches [leader.ErrFenced]. After any error
-// tx has been rolled back, so it cannot commit.
+// If a later term has written or is writing, the error matches [leader.ErrFenced].
+// After any error tx has been rolled back, so it cannot commit.
 func Check(ctx context.Context, tx pgx.Tx) error {
 	if basics.IsNil(tx) {
 		return errNilTx
@@ -102,7 +101,8 @@ func explain(err error, t term.Term) error {
 	case sqlstate.UndefinedColumn, sqlstate.InvalidColumnReference, sqlstate.NotNullViolation:
 		return fmt.Errorf("%w: the table tenure_fence is not the one in pgfence.Schema: rename it, and run pgfence.Schema", err)
 	case sqlstate.InsufficientPrivilege:
-		return fmt.Errorf("%w: the role needs SELECT, INSERT and UPDATE on tenure_fence, and pg_signal_backend if earlier leaders logged in as another role", err)
+		return fmt.Errorf("%w: the role needs SELECT, INSERT, UPDATE and DELETE on tenure_fence and tenure_fence_pending, "+
+			"and pg_signal_backend if earlier leaders logged in as another role", err)
 	case sqlstate.ReadOnlyTransaction:
 		return fmt.Errorf("%w: use a read-write transaction on the primary", err)
 	}

@@ -31,7 +31,7 @@ type ledger struct {
 
 func TestCheck(t *testing.T) {
 	t.Parallel()
-	server := testenv.StartPostgres(t)
+	server := testenv.StartPostgres(t, "track_commit_timestamp=on")
 	for name, run := range map[string]func(ledger){
 		"an earlier term cannot commit":               earlierTermIsFenced,
 		"nor through database/sql and PgBouncer":      throughSQL,
@@ -42,6 +42,8 @@ func TestCheck(t *testing.T) {
 		"a long transaction of the term is left":      longTransaction,
 		"an open transaction of an earlier term ends": openTransactionIsEnded,
 		"the check is one round trip":                 oneRoundTrip,
+		"a commit raises the mark, and nothing else":  markIsRaisedAtCommit,
+		"terms that race commit in order":             racingTerms,
 		"errors name the fix":                         errorsNameTheFix,
 		"many nodes run Schema at once":               schemaAtOnce,
 	} {
@@ -64,6 +66,14 @@ func (l ledger) begin() pgx.Tx {
 	tx, err := l.pool.Begin(l.Context())
 	testenv.Must(l, err)
 	l.Cleanup(func() { _ = tx.Rollback(context.Background()) })
+	return tx
+}
+
+// beginAt returns a transaction that has taken its snapshot.
+func (l ledger) beginAt(level string) pgx.Tx {
+	tx := l.begin()
+	_, err := tx.Exec(l.Context(), "SET TRANSACTION ISOLATION LEVEL "+level+"; SELECT")
+	testenv.Must(l, err)
 	return tx
 }
 
@@ -143,9 +153,7 @@ func olderSnapshot(l ledger) {
 		if first == "with one" {
 			testenv.Must(l, l.write(early, ""))
 		}
-		tx := l.begin()
-		_, err := tx.Exec(l.Context(), "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT")
-		testenv.Must(l, err)
+		tx := l.beginAt("REPEATABLE READ")
 		testenv.Must(l, l.write(later, ""))
 		l.wantError(pgfence.Check(early, tx), "could not serialize")
 	}
@@ -160,60 +168,67 @@ func badContexts(l ledger) {
 	l.wantEntries("a")
 }
 
-// waitsForSibling has the term of ctx wait for its own first transaction, for longer
-// than it takes to end those of earlier terms.
-func (l ledger) waitsForSibling(ctx context.Context) {
-	first, second := l.open(ctx), make(chan error)
-	go func() { second <- l.write(ctx, "second") }()
-	time.Sleep(time.Second)
-	testenv.Must(l, first.Commit(l.Context()))
-	testenv.Must(l, <-second)
-}
-
 func marksAreSeparate(l ledger) {
 	testenv.SQL(l, l.url, "CREATE SCHEMA staging; SET search_path = staging;"+pgfence.Schema)
 	otherSchema := l.as(l.url + "&search_path=staging").open(l.early)
-	otherElection := l.open(termtest.Begin(l, `it's \ "odd"`))
-	l.waitsForSibling(termtest.Begin(l, "billing"))
+	otherElection := l.open(termtest.Begin(l, `it's \ "odd"`+strings.Repeat("é", 122)))
+	testenv.Must(l, l.write(termtest.Begin(l, "billing"), ""))
 	testenv.Must(l, otherSchema.Commit(l.Context()))
 	testenv.Must(l, otherElection.Commit(l.Context()))
 }
 
-// All of them begin at once, so one raises the mark while the others wait.
+// None of the transactions ends before all have passed the check.
 func sideBySide(l ledger) {
-	testenv.Must(l, l.write(l.early, "a"))
-	first := l.open(l.later)
-	ctx, cancel := context.WithTimeout(l.later, testenv.Patience)
-	defer cancel()
-	var checks sync.WaitGroup
-	for range 8 {
-		tx := l.begin()
-		checks.Go(func() {
-			if err := pgfence.Check(ctx, tx); err != nil {
-				l.Error(err)
+	for _, level := range []string{"READ COMMITTED", "REPEATABLE READ"} {
+		early, later := termtest.Begin(l, level), termtest.Begin(l, level)
+		for _, term := range []context.Context{early, later, later} { // without a mark, below it, and at it
+			ctx, cancel := context.WithTimeout(term, testenv.Patience)
+			txs := []pgx.Tx{l.beginAt(level), l.beginAt(level), l.beginAt(level)}
+			for _, tx := range txs {
+				testenv.Must(l, pgfence.Check(ctx, tx))
 			}
-		})
+			for _, tx := range txs {
+				testenv.Must(l, tx.Commit(ctx))
+			}
+			cancel()
+		}
+		l.wantFenced(l.write(early, "late"))
 	}
-	time.Sleep(30 * time.Millisecond)
-	testenv.Must(l, first.Commit(l.Context()))
-	checks.Wait() // all eight are still open
 }
 
 func longTransaction(l ledger) {
-	l.waitsForSibling(l.later)
+	testenv.Must(l, l.write(l.early, "a"))
 	long := l.open(l.later)
 	l.wantFenced(l.write(l.early, "late"))
-	testenv.Must(l, l.write(l.later, "third"))
+	testenv.Must(l, l.write(l.later, "b"))
+	time.Sleep(time.Second)
+	l.wantFenced(l.write(l.early, "late"))
+	testenv.Must(l, l.write(l.later, "c"))
 	testenv.Must(l, long.Commit(l.Context()))
+	l.wantEntries("a b c")
+}
+
+func markIsRaisedAtCommit(l ledger) {
+	for _, setting := range []string{"SET LOCAL search_path = ''", "SET LOCAL session_replication_role = replica", "SET CONSTRAINTS ALL IMMEDIATE"} {
+		early, later := termtest.Begin(l, setting), termtest.Begin(l, setting)
+		testenv.Must(l, l.open(later).Rollback(l.Context()))
+		testenv.Must(l, l.write(early, ""))
+		first, second := l.open(later), l.open(later)
+		testenv.Must(l, first.Rollback(l.Context()))
+		_, err := second.Exec(l.Context(), setting)
+		testenv.Must(l, err)
+		testenv.Must(l, second.Commit(l.Context()))
+		l.wantFenced(l.write(early, "late"))
+	}
 }
 
 func openTransactionIsEnded(l ledger) {
-	for _, state := range []string{"creating the mark", "raising it", "sharing it", "in a long statement"} {
+	for _, state := range []string{"creating the mark", "raising it", "at the mark", "in a long statement"} {
 		before, early, later := termtest.Begin(l, state), termtest.Begin(l, state), termtest.Begin(l, state)
 		switch state {
 		case "raising it":
 			testenv.Must(l, l.open(before).Commit(l.Context()))
-		case "sharing it", "in a long statement":
+		case "at the mark", "in a long statement":
 			testenv.Must(l, l.open(early).Commit(l.Context()))
 		}
 		stalled, wake, woke := l.open(early), make(chan struct{}), make(chan error)
@@ -250,8 +265,8 @@ func oneRoundTrip(l ledger) {
 func errorsNameTheFix(l ledger) {
 	testenv.SQL(l, l.url, "CREATE ROLE app LOGIN PASSWORD 'app'; CREATE ROLE former LOGIN PASSWORD 'former'")
 	app, former := l.as(l.url+"&user=app&password=app"), l.as(l.url+"&user=former&password=former")
-	l.wantError(app.write(l.later, ""), "SELECT, INSERT and UPDATE on tenure_fence")
-	testenv.SQL(l, l.url, "GRANT SELECT, INSERT, UPDATE ON tenure_fence, ledger TO app, former")
+	l.wantError(app.write(l.later, ""), "SELECT, INSERT, UPDATE and DELETE on tenure_fence and tenure_fence_pending")
+	testenv.SQL(l, l.url, "GRANT SELECT, INSERT, UPDATE, DELETE ON tenure_fence, tenure_fence_pending, ledger TO app, former")
 	former.open(l.early)
 	l.wantError(app.write(l.later, ""), "pg_signal_backend")
 	testenv.SQL(l, l.url, "GRANT pg_signal_backend TO app")
@@ -267,7 +282,7 @@ func errorsNameTheFix(l ledger) {
 }
 
 func schemaAtOnce(l ledger) {
-	testenv.SQL(l, l.url, "DROP TABLE tenure_fence")
+	testenv.SQL(l, l.url, "DROP TABLE tenure_fence, tenure_fence_pending")
 	var nodes sync.WaitGroup
 	for range 8 {
 		nodes.Go(func() {
@@ -277,21 +292,4 @@ func schemaAtOnce(l ledger) {
 		})
 	}
 	nodes.Wait()
-}
-
-// BenchmarkCheck times an empty transaction with and without the check.
-func BenchmarkCheck(b *testing.B) {
-	url := testenv.StartPostgres(b).URL()
-	testenv.SQL(b, url, pgfence.Schema)
-	pool, ctx := testenv.PostgresPool(b, url), termtest.Begin(b, "billing")
-	for name, first := range map[string]func(pgx.Tx) error{
-		"SELECT": func(tx pgx.Tx) error { _, err := tx.Exec(ctx, "SELECT"); return err },
-		"Check":  func(tx pgx.Tx) error { return pgfence.Check(ctx, tx) },
-	} {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				testenv.Must(b, pgx.BeginFunc(ctx, pool, first))
-			}
-		})
-	}
 }

@@ -112,6 +112,19 @@ func TestSingleServer(t *testing.T) {
 		wantFenced(t, add(early, stalling, "late", "stalled"))
 		wantValue(t, rdb, "stalled", "b")
 	})
+	// Sent again on a new connection, the transaction would have no WATCH.
+	t.Run("and meanwhile loses its connection", func(t *testing.T) {
+		early, later, stalling := termtest.Begin(t, t.Name()), termtest.Begin(t, t.Name()), server.Client()
+		id := stalling.ClientID(early).Val()
+		stalling.AddHook(&spy{beforeExec: func() {
+			testenv.Must(t, rdb.ClientKillByFilter(later, "ID", fmt.Sprint(id)).Err())
+			testenv.Must(t, add(later, rdb, "b", "cut"))
+		}})
+		if err := add(early, stalling, "late", "cut"); err == nil || errors.Is(err, leader.ErrFenced) {
+			t.Errorf("got %v, want the connection's error", err)
+		}
+		wantValue(t, rdb, "cut", "b")
+	})
 	t.Run("a refusal leaves no WATCH on the connection", func(t *testing.T) {
 		early, later, own := termtest.Begin(t, t.Name()), termtest.Begin(t, t.Name()), server.Client()
 		testenv.Must(t, add(later, rdb, "", "unwatched"))
@@ -197,14 +210,6 @@ func TestCluster(t *testing.T) {
 func BenchmarkDo(b *testing.B) {
 	rdb, ctx := testenv.StartRedis(b).Client(), termtest.Begin(b, "billing")
 	set := func(p redis.Pipeliner) error { return p.Set(ctx, "key", "value", 0).Err() }
-	for name, write := range map[string]func() error{
-		"TxPipelined": func() error { _, err := rdb.TxPipelined(ctx, set); return err },
-		"Do":          func() error { return redisfence.Do(ctx, rdb, set) },
-	} {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				testenv.Must(b, write())
-			}
-		})
-	}
+	termtest.Measure(b, "TxPipelined", func() error { _, err := rdb.TxPipelined(ctx, set); return err })
+	termtest.Measure(b, "Do", func() error { return redisfence.Do(ctx, rdb, set) })
 }

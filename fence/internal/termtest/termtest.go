@@ -1,9 +1,10 @@
-// Package termtest gives the fences' tests the contexts of terms that overlap.
+// Package termtest has what the fences' tests share, above all the contexts of terms that overlap.
 package termtest
 
 import (
 	"context"
 	"log/slog"
+	"runtime"
 	"testing"
 
 	"github.com/tenure/tenure/internal/testenv"
@@ -29,4 +30,23 @@ func Ended(ctx context.Context) context.Context {
 	ctx, cancel := context.WithCancel(ctx)
 	cancel()
 	return ctx
+}
+
+// Measure benchmarks write alone, and from about 16 goroutines side by side.
+func Measure(b *testing.B, name string, write func() error) {
+	b.Run(name+"/alone", func(b *testing.B) {
+		for b.Loop() {
+			testenv.Must(b, write())
+		}
+	})
+	b.Run(name+"/side by side", func(b *testing.B) {
+		b.SetParallelism(max(1, 16/runtime.GOMAXPROCS(0)))
+		b.RunParallel(func(pb *testing.PB) {
+			for pb.Next() {
+				if err := write(); err != nil {
+					b.Error(err)
+				}
+			}
+		})
+	})
 }
