@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/tenure/tenure/internal/basics"
 	"github.com/tenure/tenure/internal/sqlstate"
 )
@@ -26,7 +24,7 @@ const (
 type batcher[In, Out any] struct {
 	client *client
 	// send runs one batch, and returns a result for each input.
-	send func(context.Context, *pgconn.PgConn, []In) ([]Out, error)
+	send func(context.Context, *conn, []In) ([]Out, error)
 
 	started sync.Once
 	calls   chan *call[In, Out]
@@ -41,7 +39,7 @@ type call[In, Out any] struct {
 	done chan struct{}
 }
 
-func newBatcher[In, Out any](c *client, send func(context.Context, *pgconn.PgConn, []In) ([]Out, error)) *batcher[In, Out] {
+func newBatcher[In, Out any](c *client, send func(context.Context, *conn, []In) ([]Out, error)) *batcher[In, Out] {
 	return &batcher[In, Out]{client: c, send: send, calls: make(chan *call[In, Out])}
 }
 
@@ -121,7 +119,7 @@ func (b *batcher[In, Out]) run(batch []*call[In, Out]) {
 	}
 	ctx, cancel := context.WithTimeout(b.client.open, b.client.replyTimeout())
 	defer cancel()
-	outs, err := b.send(ctx, b.conn.PgConn(), ins)
+	outs, err := b.send(ctx, b.conn, ins)
 	if b.conn.IsClosed() || sqlstate.Of(err) == sqlstate.ReadOnlyTransaction {
 		b.client.generation.CompareAndSwap(b.conn.generation, b.conn.generation+1)
 		b.disconnect()

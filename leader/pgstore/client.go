@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -87,7 +86,8 @@ type conn struct {
 	*pgx.Conn
 	beforeClose func(*pgx.Conn)
 	generation  int64
-	pooled      bool // a pooler stands between, so the session is not this connection's own
+	pooled      bool            // a pooler stands between, so the session is not this connection's own
+	prepared    map[string]bool // the names of statements
 }
 
 // connect makes a connection as a pool with this configuration would.
@@ -111,7 +111,8 @@ func (c *client) connect(ctx context.Context, from *pgxpool.Config, notified pgc
 	config.BuildContextWatcherHandler = func(pc *pgconn.PgConn) ctxwatch.Handler {
 		return &pgconn.DeadlineContextWatcherHandler{Conn: pc.Conn()}
 	}
-	cn, validate := &conn{beforeClose: from.BeforeClose, generation: c.generation.Load()}, config.ValidateConnect
+	cn := &conn{beforeClose: from.BeforeClose, generation: c.generation.Load(), prepared: map[string]bool{}}
+	validate := config.ValidateConnect
 	config.ValidateConnect = func(ctx context.Context, pc *pgconn.PgConn) error {
 		if err := cn.examine(ctx, pc); err != nil || validate == nil {
 			return err
@@ -160,41 +161,6 @@ func (cn *conn) close() {
 	// After a timeout pgx would keep the socket, and wait for the server to hang up.
 	_ = cn.PgConn().Conn().Close()
 }
-
-// query runs statements as one transaction, and returns the rows of the last.
-//
-// They go in a single message of the simple protocol. That passes any pooler, and
-// the server runs it to the end without the client, so a node that is paused or cut
-// off never holds a lock. With the extended protocol it could.
-func query(ctx context.Context, pc *pgconn.PgConn, statements string) ([][][]byte, error) {
-	results, err := pc.Exec(ctx, statements).ReadAll()
-	if err != nil || len(results) == 0 {
-		return nil, err
-	}
-	return results[len(results)-1].Rows, nil
-}
-
-// queryRow is query for one row. NULL reads as the empty string.
-func queryRow(ctx context.Context, pc *pgconn.PgConn, statements string) ([]string, error) {
-	rows, err := query(ctx, pc, statements)
-	if err != nil {
-		return nil, err
-	}
-	if len(rows) != 1 {
-		return nil, fmt.Errorf("the server returned %d rows in the place of one", len(rows))
-	}
-	row := make([]string, len(rows[0]))
-	for i, value := range rows[0] {
-		row[i] = string(value)
-	}
-	return row, nil
-}
-
-var escaper = strings.NewReplacer(`\`, `\\`, `'`, `''`)
-
-// literal quotes text for SQL. The form E'…' means the same whatever
-// standard_conforming_strings says, and connect has fixed the encoding.
-func literal(text string) string { return "E'" + escaper.Replace(text) + "'" }
 
 // explain adds the server's name and the likely fix to err.
 func (c *client) explain(err error) error {

@@ -112,7 +112,7 @@ func (l *listener) listen(ctx context.Context, cn *conn, channel string) {
 	}
 }
 
-// announce takes the lines that swapSQL sends: the name, the revision and the data.
+// announce takes the lines that swapEntries sends: the name, the revision and the data.
 func (l *listener) announce(epoch, payload string) {
 	name, rest, _ := strings.Cut(payload, "\n")
 	rev, data, _ := strings.Cut(rest, "\n")

@@ -3,13 +3,11 @@ package pgstore
 import (
 	"context"
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tenure/tenure/internal/sqlstate"
@@ -25,12 +23,12 @@ FROM tenure_epoch WHERE (SELECT relpersistence FROM pg_class WHERE oid = 'tenure
 // entrySQL selects the columns that addEntry takes.
 const entrySQL = `name, seat, encode(data, 'base64'), rev, (extract(epoch FROM clock_timestamp() - written_at) * 1e6)::bigint`
 
-// readSQL gives at least one row for each request. OFFSET makes the planner look each
+// readEntries gives at least one row for each request. OFFSET makes the planner look each
 // one up in the index, whatever it guesses their number to be.
-const readSQL = `SELECT r.i, ` + epochSQL + `, e.*
-FROM json_to_recordset(%[2]s) AS r (i int, kind text, name text)
+var readEntries = statement{"tenure_read", `SELECT r.i, ` + epochSQL + `, e.*
+FROM json_to_recordset($2) AS r (i int, kind text, name text)
 LEFT JOIN LATERAL (SELECT ` + entrySQL + ` FROM tenure_entries
-	WHERE prefix = %[1]s AND kind = r.kind AND name = r.name OFFSET 0) AS e ON true`
+	WHERE prefix = $1 AND kind = r.kind AND name = r.name OFFSET 0) AS e ON true`}
 
 const listSQL = `SELECT ` + epochSQL + `, ` + entrySQL + ` FROM tenure_entries WHERE prefix = %s AND kind = %s`
 
@@ -119,7 +117,7 @@ func (r *register) apply(ctx context.Context, c change) (outcome, error) {
 }
 
 // read creates nothing: without the tables every entry is missing.
-func (r *register) read(ctx context.Context, pc *pgconn.PgConn, keys []kvstore.Key) ([]found, error) {
+func (r *register) read(ctx context.Context, cn *conn, keys []kvstore.Key) ([]found, error) {
 	type request struct {
 		I    int          `json:"i"`
 		Kind kvstore.Kind `json:"kind"`
@@ -130,11 +128,11 @@ func (r *register) read(ctx context.Context, pc *pgconn.PgConn, keys []kvstore.K
 		requests[i] = request{i, key.Kind, key.Name}
 		results[i].entries = map[kvstore.Key]kvstore.Entry{}
 	}
-	text, err := json.Marshal(requests)
+	sql, err := invocation(cn, readEntries, r.prefix, requests)
 	if err != nil {
 		return nil, err
 	}
-	rows, err := query(ctx, pc, r.settings()+fmt.Sprintf(readSQL, literal(r.prefix), literal(string(text))))
+	rows, err := cn.runBatch(ctx, r.settings()+sql)
 	if err != nil && sqlstate.Of(err) != sqlstate.UndefinedTable {
 		return nil, err
 	}

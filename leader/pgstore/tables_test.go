@@ -25,6 +25,8 @@ func TestTables(t *testing.T) {
 		"the age is the server's":              ageIsTheServers,
 		"SELECT is enough to list 10,000":      manyAreListed,
 		"prefixes and schemas are kept apart":  keptApart,
+		"also through PgBouncer":               textThroughPgBouncer,
+		"plans outlast the table's growth":     plansOutlastGrowth,
 		"text stays text":                      textStaysText,
 		"overlapping batches never deadlock":   overlappingBatches,
 	})
@@ -168,8 +170,9 @@ func keptApart(d database) {
 	}
 }
 
+const odd = `'); DROP TABLE x; -- \' \\ $$ $1 $2 "%s" é😀`
+
 func textStaysText(d database) {
-	const odd = `'); DROP TABLE x; -- \' \\ $$ "%s" é😀`
 	name := odd + strings.Repeat("n", 256-len(odd))
 	first := testenv.StartElector(d, d.open(pgstore.WithPrefix(odd)), name, leader.WithTTL(ttl), leader.WithID(odd))
 	testenv.Leads(d, first)
@@ -179,11 +182,41 @@ func textStaysText(d database) {
 	testenv.Eventually(d, "both stores to listen", func() bool { return d.connections("query LIKE 'LISTEN%'") == 2 })
 	testenv.Must(d, first.Stop(d.Context()))
 	testenv.Leads(d, second) // it polls too rarely to do so without a notification
+	d.keepsOddValue(store)
+}
 
+func textThroughPgBouncer(d database) {
+	d.keepsOddValue(d.via(testenv.StartPgBouncer(d, d.server.Addr)).open(pgstore.WithPrefix(odd)))
+}
+
+func (d database) keepsOddValue(store *pgstore.Store) {
 	_, err := store.SwapValue(d.Context(), odd, "", []byte(odd+"\x00"), 0)
 	testenv.Must(d, err)
 	if v, err := store.Value(d.Context(), odd); err != nil || string(v.Data) != odd+"\x00" {
 		d.Errorf("read %q, %v", v.Data, err)
+	}
+}
+
+// The statements are prepared while the server knows the table to be tiny.
+func plansOutlastGrowth(d database) {
+	const rows = 5000
+	d.sql(pgstore.Schema + `ALTER TABLE tenure_entries SET (autovacuum_enabled = false);
+		INSERT INTO tenure_entries VALUES ('', 'value', 'first', '', '', 'r', '', now()); ANALYZE tenure_entries`)
+	store := d.open()
+	var v leader.Value
+	write := func() {
+		var err error
+		v, err = store.SwapValue(d.Context(), "key", v.Version, nil, 0)
+		testenv.Must(d, err)
+	}
+	write()
+	d.sql(fmt.Sprintf("INSERT INTO tenure_entries SELECT '', 'value', n, '', '', 'r', '', now() FROM generate_series(1, %d) AS n", rows))
+	write()
+	testenv.Must(d, store.Close())
+	const stats = " FROM pg_stat_user_tables WHERE relname = 'tenure_entries'"
+	testenv.Eventually(d, "the statistics", func() bool { return d.connections("true") == 0 && d.number("SELECT n_tup_upd"+stats) == 1 })
+	if read := d.number("SELECT seq_tup_read + idx_tup_fetch" + stats); read >= rows {
+		d.Errorf("two writes read %d rows", read)
 	}
 }
 

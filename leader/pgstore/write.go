@@ -3,49 +3,46 @@ package pgstore
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/tenure/tenure/internal/sqlstate"
 	"github.com/tenure/tenure/leader/kvstore"
 )
 
-// swapSQL returns the new revision, the epoch, and the numbers of the changes that it
+// swapEntries returns the new revision, the epoch, and the numbers of the changes that it
 // has applied. FOR UPDATE keeps an entry that was just deleted from being inserted anew.
 // The rows are locked one by one in the order of the input, which is the same on every
 // node, so two batches cannot deadlock.
-const swapSQL = `WITH server AS MATERIALIZED (SELECT gen_random_uuid()::text AS rev, ` + epochSQL + ` AS epoch),
-changes AS (SELECT * FROM json_to_recordset(%[2]s)
+var swapEntries = statement{"tenure_swap", `WITH server AS MATERIALIZED (SELECT gen_random_uuid()::text AS rev, ` + epochSQL + ` AS epoch),
+changes AS (SELECT * FROM json_to_recordset($2)
 	AS (i int, kind text, name text, seat text, rev text, epoch text, data text, channel text)),
 written AS (
 	INSERT INTO tenure_entries AS e (prefix, kind, name, seat, data, rev, previous_rev, written_at)
-	SELECT %[1]s, kind, name, seat, decode(coalesce(data, ''), 'base64'), (SELECT rev FROM server), rev, clock_timestamp()
+	SELECT $1, kind, name, seat, decode(coalesce(data, ''), 'base64'), (SELECT rev FROM server), rev, clock_timestamp()
 	FROM changes AS c
 	WHERE (kind <> 'record' OR epoch = (SELECT epoch FROM server))
 		AND (rev = '' OR EXISTS (SELECT FROM tenure_entries
-			WHERE prefix = %[1]s AND kind = c.kind AND name = c.name AND seat = c.seat AND rev = c.rev FOR UPDATE))
+			WHERE prefix = $1 AND kind = c.kind AND name = c.name AND seat = c.seat AND rev = c.rev FOR UPDATE))
 	ON CONFLICT (prefix, kind, name, seat) DO UPDATE
 	SET data = excluded.data, rev = excluded.rev, previous_rev = excluded.previous_rev, written_at = excluded.written_at
 	WHERE e.rev = excluded.previous_rev
 	RETURNING kind, name, seat, data, rev)
 SELECT (SELECT rev FROM server), (SELECT epoch FROM server), string_agg(i::text, ' '),
 	count(CASE WHEN channel IS NOT NULL THEN pg_notify(channel, concat_ws(E'\n', name, w.rev, convert_from(w.data, 'UTF8'))) END)
-FROM written AS w JOIN changes USING (kind, name, seat)`
+FROM written AS w JOIN changes USING (kind, name, seat)`}
 
-// deleteSQL returns the numbers of the changes that it has applied. It runs after
-// swapSQL, out of the order of locks, so it must not wait for one.
-const deleteSQL = `WITH doomed AS (
-	SELECT c.i, e.ctid AS place FROM json_to_recordset(%[2]s) AS c (i int, kind text, name text, seat text, rev text),
+// deleteEntries returns the numbers of the changes that it has applied. It runs after
+// swapEntries, out of the order of locks, so it must not wait for one.
+var deleteEntries = statement{"tenure_delete", `WITH doomed AS (
+	SELECT c.i, e.ctid AS place FROM json_to_recordset($2) AS c (i int, kind text, name text, seat text, rev text),
 	LATERAL (SELECT ctid FROM tenure_entries
-		WHERE prefix = %[1]s AND kind = c.kind AND name = c.name AND seat = c.seat AND rev = c.rev FOR UPDATE SKIP LOCKED) AS e),
+		WHERE prefix = $1 AND kind = c.kind AND name = c.name AND seat = c.seat AND rev = c.rev FOR UPDATE SKIP LOCKED) AS e),
 deleted AS (DELETE FROM tenure_entries WHERE ctid = ANY (ARRAY(SELECT place FROM doomed)))
-SELECT NULL, NULL, string_agg(i::text, ' ') FROM doomed`
+SELECT NULL, NULL, string_agg(i::text, ' ') FROM doomed`}
 
 // newEpochSQL gives the server an identity unless it has one, and returns it. It first
 // tries the columns of tenure_entries, so that a stranger's table undoes all of a set-up.
@@ -66,8 +63,8 @@ type change struct {
 }
 
 // mustLast reports whether the change waits for the disk and for synchronous standbys.
-// Losing a renewal or a seat costs nothing, because the epoch goes with it.
-func (c change) mustLast() bool { return c.Channel != "" || c.key.Kind == kvstore.Value }
+// A record or a seat need not, because a server that loses it also changes its epoch.
+func (c change) mustLast() bool { return c.key.Kind == kvstore.Value }
 
 type status int
 
@@ -83,43 +80,37 @@ type outcome struct {
 }
 
 // write applies a batch of changes. It makes the tables and the epoch if they are missing.
-func (r *register) write(ctx context.Context, pc *pgconn.PgConn, changes []change) ([]outcome, error) {
+func (r *register) write(ctx context.Context, cn *conn, changes []change) ([]outcome, error) {
 	outcomes := make([]outcome, len(changes))
-	statements, err := r.statements(changes, outcomes)
-	if err != nil {
-		return nil, err
-	}
-	results, err := pc.Exec(ctx, statements).ReadAll()
+	rows, err := r.send(ctx, cn, changes, outcomes)
 	if sqlstate.Of(err) == sqlstate.UndefinedTable {
-		if err := r.setUp(ctx, pc, Schema); err != nil {
+		if err := r.setUp(ctx, cn, Schema); err != nil {
 			return nil, fmt.Errorf("creating the tables: %w", err)
 		}
-		results, err = pc.Exec(ctx, statements).ReadAll()
+		rows, err = r.send(ctx, cn, changes, outcomes)
 	}
 	if err != nil {
 		return nil, err
 	}
-	for _, result := range results {
-		for _, row := range result.Rows {
-			rev, epoch := string(row[0]), string(row[1])
-			for number := range strings.FieldsSeq(string(row[2])) {
-				i, err := strconv.Atoi(number)
-				if err != nil {
-					return nil, err
-				}
-				outcomes[i] = outcome{applied, rev, epoch}
+	for _, row := range rows {
+		rev, epoch := string(row[0]), string(row[1])
+		for number := range strings.FieldsSeq(string(row[2])) {
+			i, err := strconv.Atoi(number)
+			if err != nil {
+				return nil, err
 			}
-			if rev != "" && epoch == "" {
-				err = r.setUp(ctx, pc, "")
-			}
-			r.follow(epoch)
+			outcomes[i] = outcome{applied, rev, epoch}
 		}
+		if rev != "" && epoch == "" {
+			err = r.setUp(ctx, cn, "")
+		}
+		r.follow(epoch)
 	}
 	return outcomes, err
 }
 
-// statements returns the SQL for the first change of each key, whose outcome it sets to refused.
-func (r *register) statements(changes []change, outcomes []outcome) (string, error) {
+// send sends the first change of each key, whose outcome it sets to refused.
+func (r *register) send(ctx context.Context, cn *conn, changes []change, outcomes []outcome) ([][][]byte, error) {
 	type row struct {
 		I    int          `json:"i"`
 		Kind kvstore.Kind `json:"kind"`
@@ -149,24 +140,24 @@ func (r *register) statements(changes []change, outcomes []outcome) (string, err
 		statements += "SET LOCAL synchronous_commit = off; "
 	}
 	for _, step := range []struct {
-		sql  string
+		statement
 		rows []row
-	}{{swapSQL, swaps}, {deleteSQL, deletions}} {
+	}{{swapEntries, swaps}, {deleteEntries, deletions}} {
 		if len(step.rows) == 0 {
 			continue
 		}
-		text, err := json.Marshal(step.rows)
+		sql, err := invocation(cn, step.statement, r.prefix, step.rows)
 		if err != nil {
-			return "", err
+			return nil, err
 		}
-		statements += fmt.Sprintf(step.sql, literal(r.prefix), literal(string(text))) + "; "
+		statements += sql
 	}
-	return statements, nil
+	return cn.runBatch(ctx, statements)
 }
 
 // setUp runs schema, which may be empty, and gives the server an epoch.
-func (r *register) setUp(ctx context.Context, pc *pgconn.PgConn, schema string) error {
-	row, err := queryRow(ctx, pc, r.settings()+schema+newEpochSQL)
+func (r *register) setUp(ctx context.Context, cn *conn, schema string) error {
+	row, err := queryRow(ctx, cn.PgConn(), r.settings()+schema+newEpochSQL)
 	if err == nil && row[0] == "" {
 		return errLogged
 	}
