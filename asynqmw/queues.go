@@ -13,8 +13,12 @@ import (
 	"github.com/tenure/tenure/internal/basics"
 )
 
-// discoveryInterval is how often the leader looks for queues that its config lacks.
-const discoveryInterval = time.Second
+// The leader looks for queues that its config lacks once a second. Each queue in Redis
+// costs it a command, so it looks less often if there are more than a hundred.
+const (
+	minDiscoveryPause      = time.Second
+	discoveryPausePerQueue = 10 * time.Millisecond
+)
 
 // Queue is asynq.Queue for the leader's side of the named queue. Only the leader
 // fetches such a task, whatever its handler. It needs no [Guard.Start].
@@ -47,11 +51,13 @@ func (g *Guard) discover(handler asynq.Handler) {
 	for name := range g.config.Queues {
 		served[homeQueue(name)] = true
 	}
-	for basics.Sleep(g.life, discoveryInterval) {
+	var all []string
+	for basics.Sleep(g.life, max(minDiscoveryPause, time.Duration(len(all))*discoveryPausePerQueue)) {
 		if !g.e.IsLeader() {
 			continue
 		}
-		queues := g.unservedQueues(served)
+		all, _ = g.inspector.Queues() // asynq reports an outage, and the next look comes soon
+		queues := g.unservedQueues(all, served)
 		if len(queues) == 0 {
 			continue
 		}
@@ -67,10 +73,9 @@ func (g *Guard) discover(handler asynq.Handler) {
 	}
 }
 
-// unservedQueues returns the other queues that hold tasks for the leader. It ignores
-// errors: asynq reports an outage, and the next look comes soon.
-func (g *Guard) unservedQueues(served map[string]bool) map[string]int {
-	all, _ := g.inspector.Queues()
+// unservedQueues returns those of all queues that hold tasks for the leader and are
+// not served.
+func (g *Guard) unservedQueues(all []string, served map[string]bool) map[string]int {
 	found := map[string]int{}
 	var others []string
 	for _, name := range all {

@@ -22,8 +22,8 @@ const (
 	// maxLeaderPoll bounds the idle poll of the leader. A task that a follower has
 	// fetched waits for that poll, and only one node makes it.
 	maxLeaderPoll = 50 * time.Millisecond
-	// emptyTime is how long a busy worker goes without another look at a queue that
-	// is mostly empty, and was so at the last look.
+	// emptyTime is how long a busy worker skips a queue that it found empty. That applies
+	// only to the queues that a plain server would not have to ask.
 	emptyTime = 10 * time.Millisecond
 )
 
