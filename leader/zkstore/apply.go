@@ -129,7 +129,7 @@ func (m *session) write(r leader.Request, c *change) error {
 		return err
 	}
 	if creates && result.err == nil {
-		m.store.sweeper.start(m.conn)
+		m.conn.startSweep()
 	}
 	if creates && errors.Is(result.err, zk.ErrNoNode) {
 		if err := m.conn.makeRoot(); err != nil {

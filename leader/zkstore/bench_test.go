@@ -77,8 +77,7 @@ func medianMillis(times []time.Duration) float64 {
 	return times[len(times)/2].Seconds() * 1000
 }
 
-// BenchmarkHandover takes turns with the classic recipe on one default server. The
-// ratio of the medians should be at most 2.
+// BenchmarkHandover takes turns with the classic recipe on one default server.
 func BenchmarkHandover(b *testing.B) {
 	server := testenv.StartZooKeeper(b)
 	admin := server.Client()

@@ -2,6 +2,7 @@ package zkstore
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -28,9 +29,26 @@ type reply struct {
 	results  []zk.MultiResponse
 }
 
+// failed reports whether a read failed for another reason than that its znode is missing.
+func (r *reply) failed() bool { return r.err != nil && !errors.Is(r.err, zk.ErrNoNode) }
+
 func (c *call) wait() *reply {
 	<-c.done
 	return &c.reply
+}
+
+// parseReply parses the data of the znode at path. A missing znode gives the zero T.
+func parseReply[T any](path string, r *reply, parse func([]byte) (T, error)) (parsed T, err error) {
+	if r.failed() {
+		return parsed, r.err
+	}
+	if r.err == nil {
+		parsed, err = parse(r.data)
+	}
+	if err != nil {
+		err = fmt.Errorf("znode %s %w", path, err)
+	}
+	return parsed, err
 }
 
 // A watch gets one event, before any reply that shows the change.

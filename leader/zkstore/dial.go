@@ -24,7 +24,7 @@ type needs struct {
 	write   bool          // a root that exists, and the right to write in it
 }
 
-// dialState is the part of a Store that its lock guards.
+// dialState is what a Store knows of its connection.
 type dialState struct {
 	needs   needs         // zero until the store's first use
 	conn    *conn         // the latest, which may have ended
@@ -120,9 +120,6 @@ func (s *Store) stayConnected() {
 		// patience grows only when it has run out, and not while the servers refuse.
 		patience, began := time.Second<<min(timeouts/len(s.hosts), 2), time.Now()
 		c, err := s.connect(host, turn/len(s.hosts), patience)
-		if err != nil && time.Since(began) >= patience {
-			timeouts++
-		}
 		if err == nil {
 			s.mu.Lock()
 			s.conn, s.dialErr = c, errNotConnected
@@ -135,6 +132,8 @@ func (s *Store) stayConnected() {
 			if time.Since(began) > time.Second {
 				failures, timeouts = 0, 0
 			}
+		} else if time.Since(began) >= patience {
+			timeouts++
 		}
 		s.mu.Lock()
 		s.dialErr = fmt.Errorf("server %s: %w", host, err)

@@ -18,7 +18,7 @@ func (s *Store) Elections(ctx context.Context) ([]leader.Inspection, error) {
 		c.refreshClock()
 		c.sync()
 		root := c.list(cmp.Or(s.root, "/"), false).wait()
-		if root.err != nil && !errors.Is(root.err, zk.ErrNoNode) {
+		if root.failed() {
 			return nil, root.err
 		}
 		var names, paths []string
@@ -46,7 +46,7 @@ func (s *Store) Inspect(ctx context.Context, name string) (leader.Inspection, er
 		c.refreshClock()
 		c.sync()
 		r := c.get(path, false).wait()
-		if r.err != nil && !errors.Is(r.err, zk.ErrNoNode) {
+		if r.failed() {
 			return leader.Inspection{}, r.err
 		}
 		election, epoch := c.inspection(name, path, r)
@@ -55,7 +55,7 @@ func (s *Store) Inspect(ctx context.Context, name string) (leader.Inspection, er
 		}
 		linePath := path + "/" + epoch
 		seats := c.list(linePath, false).wait()
-		if seats.err != nil && !errors.Is(seats.err, zk.ErrNoNode) {
+		if seats.failed() {
 			return election, seats.err
 		}
 		var err error
@@ -66,7 +66,7 @@ func (s *Store) Inspect(ctx context.Context, name string) (leader.Inspection, er
 
 // inspection describes the record in r, and returns the name of its line if it has one.
 func (c *conn) inspection(name, path string, r *reply) (election leader.Inspection, epoch string) {
-	rec, err := recordFrom(path, r)
+	rec, err := parseReply(path, r, parseRecord)
 	election = leader.Inspection{Name: name, Record: rec.Record, Age: leader.AgeUnknown}
 	switch {
 	case err != nil:

@@ -2,7 +2,6 @@ package zkstore
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"time"
 
@@ -42,7 +41,7 @@ func (c *conn) readSeats(linePath string, seats []seat) error {
 		paths[i] = linePath + "/" + s.name
 	}
 	for i, r := range c.getAll(paths) {
-		if r.err != nil && !errors.Is(r.err, zk.ErrNoNode) {
+		if r.failed() {
 			return r.err
 		}
 		s := &seats[i]

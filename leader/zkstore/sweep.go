@@ -3,7 +3,6 @@ package zkstore
 import (
 	"cmp"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -16,19 +15,15 @@ const (
 	sweepInterval = time.Hour
 )
 
-// A sweeper deletes abandoned elections and expired values, since persistent znodes do
-// not expire on a default server. It runs when one is created, as only that adds any.
-type sweeper struct {
-	mu   sync.Mutex
-	next time.Time
-}
-
-func (s *sweeper) start(c *conn) {
+// startSweep deletes abandoned elections and expired values, since persistent znodes do
+// not expire on a default server. It is called when one is created, as only that adds any.
+func (c *conn) startSweep() {
+	s := c.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if now := time.Now(); now.After(s.next) {
-		s.next = now.Add(sweepInterval)
-		go c.sweep() // ends with the connection at the latest
+	if now := time.Now(); now.After(s.nextSweep) && s.ctx.Err() == nil {
+		s.nextSweep = now.Add(sweepInterval)
+		s.tasks.Go(c.sweep)
 	}
 }
 

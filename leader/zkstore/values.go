@@ -71,7 +71,7 @@ func (c *conn) swapValue(path, from, to string, data []byte) error {
 			&zk.SetDataRequest{Path: path, Data: data, Version: anyVersion})
 		err := c.multi(ops...).wait().err
 		if err == nil && from == "" {
-			c.store.sweeper.start(c)
+			c.startSweep()
 		}
 		if !isConflict(err) {
 			return err
@@ -102,21 +102,12 @@ func (c *conn) swapValue(path, from, to string, data []byte) error {
 // readValue returns the zero value if there is none.
 func (c *conn) readValue(path string) (value, error) {
 	r := c.get(path, false).wait()
-	if errors.Is(r.err, zk.ErrNoNode) {
-		return value{}, nil
-	}
-	if r.err != nil {
-		return value{}, r.err
-	}
-	v, err := parseValue(r.data)
-	if err != nil {
-		return value{}, fmt.Errorf("znode %s %w", path, err)
-	}
+	v, err := parseReply(path, r, parseValue)
 	if v.keep > 0 {
 		c.refreshClock()
 		v.expired = c.age(r.stat) >= v.keep
 	}
-	return v, nil
+	return v, err
 }
 
 func (c *conn) deleteValue(path string, v value) error {

@@ -120,7 +120,7 @@ func (m *session) takeRecord(get *call) error {
 	if r.watch != nil {
 		m.recordWatch = r.watch
 	}
-	rec, err := recordFrom(m.recordPath, r)
+	rec, err := parseReply(m.recordPath, r, parseRecord)
 	if err != nil {
 		return err
 	}
@@ -130,21 +130,6 @@ func (m *session) takeRecord(get *call) error {
 	}
 	m.setRecord(rec)
 	return nil
-}
-
-// recordFrom returns the record in a reply, which is zero if it is missing.
-func recordFrom(path string, r *reply) (record, error) {
-	if errors.Is(r.err, zk.ErrNoNode) {
-		return record{}, nil
-	}
-	if r.err != nil {
-		return record{}, r.err
-	}
-	rec, err := parseRecord(r.data)
-	if err != nil {
-		return record{}, fmt.Errorf("znode %s %w", path, err)
-	}
-	return rec, nil
 }
 
 func (m *session) setRecord(rec record) {
@@ -176,14 +161,13 @@ func (m *session) takeZnode(getACL *call) error {
 			now.foreignID = foreignID(r.data)
 		}
 	}
-	switch {
-	case errors.Is(r.err, zk.ErrNoNode):
-		m.znode = znode{}
-	case r.err != nil:
+	if r.failed() {
 		return r.err
-	default:
-		m.znode = now
 	}
+	if r.err != nil {
+		now = znode{}
+	}
+	m.znode = now
 	return nil
 }
 

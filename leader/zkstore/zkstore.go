@@ -76,14 +76,14 @@ func (c *config) leaderACL() []zk.ACL { return append(c.acl(), leaderMark) }
 // A Store serves any number of elections over one connection.
 type Store struct {
 	config
-	name    string // the URL without credentials
-	ctx     context.Context
-	stop    context.CancelCauseFunc
-	tasks   sync.WaitGroup
-	sweeper sweeper
+	name  string // the URL without credentials
+	ctx   context.Context
+	stop  context.CancelCauseFunc
+	tasks sync.WaitGroup
 
 	mu sync.Mutex
 	dialState
+	nextSweep time.Time
 }
 
 var (
