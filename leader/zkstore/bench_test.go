@@ -84,7 +84,7 @@ func BenchmarkHandover(b *testing.B) {
 	for _, c := range []struct {
 		nodes int
 		delay time.Duration // each way
-	}{{3, 0}, {3, time.Millisecond}, {50, 0}} {
+	}{{3, 0}, {3, time.Millisecond}, {3, 50 * time.Millisecond}, {50, 0}} {
 		b.Run(fmt.Sprintf("nodes=%d/delay=%v", c.nodes, c.delay), func(b *testing.B) {
 			addr := server.Addr
 			if c.delay > 0 {
@@ -96,10 +96,11 @@ func BenchmarkHandover(b *testing.B) {
 			ring := newRing(b, admin, newStore, rand.Text(), c.nodes, 5*time.Second)
 			recipe := newRecipe(b, addr, c.nodes)
 			var ours, classic []time.Duration
+			settle := 40*time.Millisecond + 10*c.delay // for the last handover's bystanders
 			for b.Loop() {
-				time.Sleep(40 * time.Millisecond) // for the last handover's bystanders
+				time.Sleep(settle)
 				ours = append(ours, ring.handOver())
-				time.Sleep(40 * time.Millisecond)
+				time.Sleep(settle)
 				classic = append(classic, recipe.handOver())
 			}
 			b.ReportMetric(0, "ns/op")
