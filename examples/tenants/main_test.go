@@ -1,0 +1,87 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/tenure/tenure/internal/testenv"
+)
+
+const mainVariable = "TENANTS_TEST_MAIN"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(mainVariable) != "" {
+		main()
+		return
+	}
+	os.Exit(m.Run())
+}
+
+func example(t *testing.T, args ...string) *testenv.Process {
+	cmd := testenv.Self(mainVariable + "=1")
+	cmd.Args = append(cmd.Args, args...)
+	return testenv.Start(t, cmd)
+}
+
+func TestScalingAndARollingRestartLoseNoRequest(t *testing.T) {
+	for name, url := range map[string]func(*testing.T) string{
+		"Redis":      func(t *testing.T) string { return testenv.StartRedis(t).URL() },
+		"PostgreSQL": func(t *testing.T) string { return testenv.StartPostgres(t).URL() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			wantWholeRun(t, example(t, "-store", url(t)))
+		})
+	}
+}
+
+func TestNeedsOnlyGo(t *testing.T) {
+	testenv.Long(t)
+	t.Parallel()
+	// With the race detector, the embedded Redis would be too slow for its scripts.
+	wantWholeRun(t, testenv.Start(t, exec.Command(testenv.Build(t, "."))))
+}
+
+func wantWholeRun(t *testing.T, p *testenv.Process) {
+	steps := "(?s)"
+	for _, step := range []string{
+		"c  10 shards", "e   6 shards", "e  10 shards", "h  10 shards", `\d\d orders were taken, and none failed`,
+		"h  15 shards", "None was taken twice",
+	} {
+		steps += ".*" + step
+		testenv.Eventually(t, step, func() bool { return regexp.MustCompile(steps).MatchString(p.Output()) })
+	}
+	testenv.Must(t, p.Wait())
+}
+
+func TestFailsOnTwoOwners(t *testing.T) {
+	t.Parallel()
+	// One address leads the first three replicas to one server, and the others to another.
+	first, second := testenv.StartRedis(t), testenv.StartRedis(t)
+	link := testenv.NewLink(t, first.Addr)
+	p := example(t, "-store", "redis://"+link.Addr)
+	testenv.Eventually(t, "the first spread", func() bool { return strings.Contains(p.Output(), "settled") })
+	link.SetTarget(second.Addr)
+	if p.Wait() == nil || !strings.Contains(p.Output(), "two leaders") {
+		t.Fatal("the overlap went unnoticed")
+	}
+}
+
+func TestNoticesAnOrderThatWasTakenTwice(t *testing.T) {
+	l := newLedger()
+	l.noteTaken("7")
+	testenv.Must(t, l.check())
+	l.noteTaken("7")
+	if l.check() == nil {
+		t.Fatal("it went unnoticed")
+	}
+}
+
+func TestNamesWhatIsWrongWithTheURL(t *testing.T) {
+	if p := example(t, "-store", "127.0.0.1:1"); p.Wait() == nil || !strings.Contains(p.Output(), "scheme") {
+		t.Fatal("it went unnoticed")
+	}
+}
