@@ -43,7 +43,15 @@ func (s *steered) Settings() steering.Settings {
 	}
 }
 
-func (s *steered) Start() error { return (*Elector)(s).start() }
+// subscribeWait delays a shard's first request, unless the store wakes it sooner. Most stores
+// do so once they have subscribed, and a node that joins would otherwise read every shard twice.
+const subscribeWait = 20 * time.Millisecond
+
+func (s *steered) Start() error {
+	e := (*Elector)(s)
+	e.update(func(now instant) { e.requests.retryAt = now.mono + subscribeWait })
+	return e.start()
+}
 
 func (s *steered) Stop(ctx context.Context) error {
 	e := (*Elector)(s)
