@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"regexp"
 	"slices"
@@ -112,16 +113,11 @@ func BenchmarkShardRollingRestart(b *testing.B) {
 var shardStores = map[string]func(*testing.B) (url string, requests func() int){
 	"Redis": func(b *testing.B) (string, func() int) {
 		server := testenv.StartRedis(b)
-		rdb, scripts := server.Client(), regexp.MustCompile(`cmdstat_eval.*?:calls=(\d+)`)
-		return server.URL(), func() (n int) {
-			for _, stat := range scripts.FindAllStringSubmatch(must(rdb.Info(ctx, "commandstats").Result()), -1) {
-				n += must(strconv.Atoi(stat[1]))
-			}
-			return n
-		}
+		rdb := server.Client()
+		return server.URL(), func() int { return sumOf(`cmdstat_eval.*?:calls=(\d+)`, must(rdb.Info(ctx, "commandstats").Result())) }
 	},
 	"PostgreSQL": func(b *testing.B) (string, func() int) {
-		url := testenv.StartPostgres(b).URL()
+		url := testenv.StartPostgres(b, "fsync=on").URL()
 		conn := must(pgx.Connect(ctx, url))
 		b.Cleanup(func() { check(conn.Close(ctx)) })
 		return url, func() (n int) {
@@ -130,9 +126,25 @@ var shardStores = map[string]func(*testing.B) (url string, requests func() int){
 		}
 	},
 	"ZooKeeper": func(b *testing.B) (string, func() int) {
-		server, received := testenv.StartZooKeeper(b), regexp.MustCompile(`Received: (\d+)`)
-		return server.URL(), func() int { return must(strconv.Atoi(received.FindStringSubmatch(server.Ask("srvr"))[1])) }
+		server := testenv.StartZooKeeper(b)
+		return server.URL(), func() int { return sumOf(`Received: (\d+)`, server.Ask("srvr")) }
 	},
+	"Kubernetes": func(b *testing.B) (string, func() int) {
+		server := testenv.StartKubernetes(b)
+		return server.Namespace(b).URL(), func() int {
+			resp := must(server.Admin.Get(server.URL() + "/metrics"))
+			defer resp.Body.Close()
+			return sumOf(`(?m)^apiserver_request_total\{.*resource="leases".*\} (\d+)$`, string(must(io.ReadAll(resp.Body))))
+		}
+	},
+}
+
+// sumOf adds up the numbers that pattern captures in text.
+func sumOf(pattern, text string) (sum int) {
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+		sum += must(strconv.Atoi(match[1]))
+	}
+	return sum
 }
 
 // BenchmarkShardScale measures groups at rest, and then as one more node joins and leaves.
@@ -143,7 +155,7 @@ func BenchmarkShardScale(b *testing.B) {
 	}{
 		{"Redis", 256, 3}, {"Redis", 256, 20}, {"Redis", 256, 50}, {"Redis", 4096, 3},
 		{"PostgreSQL", 256, 3}, {"PostgreSQL", 256, 20}, {"PostgreSQL", 4096, 3},
-		{"ZooKeeper", 256, 3},
+		{"ZooKeeper", 256, 3}, {"Kubernetes", 32, 3},
 	} {
 		b.Run(fmt.Sprintf("%s/%d_shards/%d_nodes", c.store, c.shards, c.nodes), func(b *testing.B) {
 			url, requests := shardStores[c.store](b)

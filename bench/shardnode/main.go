@@ -27,10 +27,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/tenure/tenure/internal/openstore"
 	"github.com/tenure/tenure/leader"
-	"github.com/tenure/tenure/leader/pgstore"
-	"github.com/tenure/tenure/leader/redisstore"
-	"github.com/tenure/tenure/leader/zkstore"
 	"github.com/tenure/tenure/shard"
 )
 
@@ -98,18 +96,8 @@ func main() {
 	}
 }
 
-func open(url string) (leader.Store, error) {
-	switch scheme, _, _ := strings.Cut(url, ":"); scheme {
-	case "postgres":
-		return pgstore.Open(url)
-	case "zk":
-		return zkstore.Open(url)
-	}
-	return redisstore.Open(url)
-}
-
 func joinTenure(url string, shards int, changes *events) (leave func()) {
-	store, err := open(url)
+	store, err := openstore.Open(url, "")
 	check(err)
 	g, err := shard.New(store, name, shards, leader.WithLogger(slog.New(slog.NewTextHandler(io.Discard, nil))))
 	check(err)
