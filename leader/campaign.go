@@ -55,6 +55,8 @@ func (e *Elector) plan(now instant) (*request, time.Duration) {
 		return e.release(now, t.token, t.successor.Nonce), never
 	case e.stopping && withdrawn, e.cordon == cordonUnknown:
 		return nil, never
+	case e.idles(now):
+		return nil, e.requests.idleUntil - now.mono
 	case now.mono < e.requests.retryAt:
 		return nil, e.requests.retryAt - now.mono
 	case t != nil && t.active():

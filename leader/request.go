@@ -23,11 +23,12 @@ type requests struct {
 		seq      uint64
 		leaseEnd instant // of a lease that counts from this request
 	}
-	dueAt    time.Duration // of the next renewal or poll
-	retryAt  time.Duration // after an error, nothing is sent before this
-	inLine   bool          // the store may have this node in line
-	claim    claim         // the last one
-	released int64         // the last token that this node gave up
+	dueAt     time.Duration // of the next renewal or poll
+	retryAt   time.Duration // after an error, nothing is sent before this
+	idleUntil time.Duration // for a shard: see idles
+	inLine    bool          // the store may have this node in line
+	claim     claim         // the last one
+	released  int64         // the last token that this node gave up
 
 	err      error // of the last request
 	answered bool  // some request has succeeded
@@ -42,7 +43,7 @@ type claim struct {
 }
 
 // hurry makes the next request due at once.
-func (r *requests) hurry() { r.dueAt, r.retryAt = 0, 0 }
+func (r *requests) hurry() { r.dueAt, r.retryAt, r.idleUntil = 0, 0, 0 }
 
 // An operation names a method of [Session].
 type operation int
@@ -120,6 +121,7 @@ func (e *Elector) receive(now instant, r *request, reply Snapshot, err error) {
 	e.stats.countRequest(now.mono-r.sent.mono, err)
 	e.logOutage(err)
 	reqs.err = err
+	e.noteReply(now)
 
 	// A claim can succeed and still give no lease, if it rests on an old vote.
 	if err != nil || r.op == opSwap && e.term == nil && e.holds() && e.mayLead() {

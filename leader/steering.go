@@ -3,6 +3,7 @@ package leader
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -28,6 +29,7 @@ type course struct {
 	steering.Order
 	leaseEnd instant       // that of the order
 	outUntil time.Duration // when the stance was last Out
+	backoff  time.Duration // zero unless the last request failed
 	keptOut  bool          // the order allows no term now
 	lastHeld string        // the nonce in the last Held record
 	reported steering.View
@@ -115,7 +117,7 @@ func (e *Elector) followOrder(now instant) time.Duration {
 	if v.State == Free {
 		freeSince = v.since
 	}
-	wait := max(freeSince, c.outUntil) + e.self.TTL/5 - now.mono
+	wait := max(freeSince, c.outUntil) + c.Delay - now.mono
 	if c.Stance == steering.Reserve && !e.holds() && wait > 0 {
 		return wait
 	}
@@ -139,6 +141,32 @@ func (e *Elector) pollAt() time.Duration {
 		return v.overdueAt()
 	}
 	return min(next, v.overdueAt())
+}
+
+// noteReply works out how long a shard's node may pause if it neither stands nor knows a
+// leader. After an error that doubles, up to one or two TTLs.
+func (e *Elector) noteReply(now instant) {
+	c, ttl := &e.course, e.self.TTL
+	if e.steering == nil {
+		return
+	}
+	pause := ttl
+	if e.requests.err != nil {
+		pause = min(max(2*c.backoff, ttl/20), ttl)
+		c.backoff = pause
+	} else {
+		c.backoff = 0
+	}
+	e.requests.idleUntil = now.mono + pause + rand.N(pause)
+}
+
+// idles reports whether this node is in that pause. Otherwise every node would ask for every
+// shard just when the group starts or the store recovers, and keep the owners from renewing.
+// A node that has the group's lease and hears no announcements must go on polling.
+func (e *Elector) idles(now instant) bool {
+	c := &e.course
+	bystander := c.keptOut && !e.requests.inLine && e.term == nil && !e.holds()
+	return bystander && e.view.leader == Info{} && now.mono < e.requests.idleUntil && (c.Announced || !now.before(c.leaseEnd))
 }
 
 // report tells the group what has changed.

@@ -51,6 +51,7 @@ func (r *roster) read(ctx context.Context, standing bool) error {
 	r.request = leader.Request{
 		Seq:      r.request.Seq + 1,
 		Standing: standing,
+		Leading:  r.leased(), // so that a store serves it ahead of polls: every shard depends on it
 		Token:    r.record.Token,
 		TTL:      max(r.self.TTL, r.record.TTL),
 	}

@@ -21,7 +21,7 @@ import (
 	"github.com/tenure/tenure/shard"
 )
 
-var seeds = flag.String("seeds", "1-12", "the seeds of TestSimulation, as `N` or N-M")
+var seeds = flag.String("seeds", "1-40", "the seeds of TestSimulation, as `N` or N-M")
 
 const (
 	simTTL   = time.Second // some nodes have twice as much

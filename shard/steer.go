@@ -66,6 +66,7 @@ func (b *balancer) steer(ctx context.Context, willing bool) (moves int, again ti
 		default:
 			order.Stance = steering.Reserve
 		}
+		order.Delay = b.reserveDelay(i, self)
 		if order != s.order {
 			s.order = order
 			s.elector.Steer(order)
@@ -82,6 +83,14 @@ func (b *balancer) steer(ctx context.Context, willing bool) (moves int, again ti
 		b.move(ctx, i, to)
 	}
 	return moves, again
+}
+
+// reserveDelay returns how long a shard must be free to take before this node stands for it
+// against the plan. The members take turns, two at a time, so that a store which is slow does
+// not also get a claim for every shard from every node.
+func (b *balancer) reserveDelay(shard, self int) time.Duration {
+	turn := (shard + max(self, 0)) % max(len(b.members), 1) / 2
+	return b.TTL/5 + time.Duration(turn)*b.TTL/10
 }
 
 // owners returns which member holds each shard, and which is this node.

@@ -49,16 +49,17 @@ type Stance int
 // The stances.
 const (
 	Out     Stance = iota // never
-	Reserve               // when the record has been free to take for a fifth of the TTL
+	Reserve               // when the record has been free to take for the Order's Delay
 	Stand                 // like any candidate
 )
 
 // An Order is what the group wants of one Elector.
 type Order struct {
 	Stance    Stance
-	LeaseEnd  time.Time // no term is leased beyond this
-	Announced bool      // the store announces changes, so a node that does not stand can poll less
-	Err       error     // why this node can own no shard, for the Elector's status
+	Delay     time.Duration // for Reserve
+	LeaseEnd  time.Time     // no term is leased beyond this
+	Announced bool          // the store announces changes, so a node that does not stand can poll less
+	Err       error         // why this node can own no shard, for the Elector's status
 }
 
 // A View is what the group needs to know of one election.
