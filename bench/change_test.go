@@ -1,8 +1,10 @@
 package bench
 
 import (
+	"flag"
 	"math/rand/v2"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -23,6 +25,8 @@ const (
 
 	loopback, slowLink, killed = "loopback", "1 ms each way", "kill -9"
 )
+
+var chosen = flag.String("systems", "", "race only the systems whose names match this regular expression")
 
 // startServer starts a server that, like Redis, does not wait for its disk. A short
 // tick lets ZooKeeper expire a session on time.
@@ -61,6 +65,9 @@ type race struct {
 
 func startRaces(b *testing.B, delay time.Duration) (races []*race) {
 	for _, s := range systems {
+		if !must(regexp.MatchString(*chosen, s.name)) {
+			continue
+		}
 		r := &race{system: s, group: newGroup(b), addr: dial(b, startServer(b, s.server), delay)}
 		for range 3 {
 			r.start(s.name, r.addr)

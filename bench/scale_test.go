@@ -3,51 +3,133 @@ package bench
 import (
 	"fmt"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/redisstore"
 )
 
-// BenchmarkElections has one node lead many elections for a minute, with another
-// in line for all of them, and then stops it.
-func BenchmarkElections(b *testing.B) {
-	const leads, ended, memory, cpu = 0, 1, 2, 3
-	program := filepath.Join(b.TempDir(), "shards")
-	check(exec.Command("go", "build", "-o", program, "./shards").Run())
-	for _, c := range []struct{ n, atOnce int64 }{{1000, 1000}, {10000, 1000}, {10000, 10000}} {
-		n, atOnce := c.n, fmt.Sprint(c.atOnce)
-		b.Run(fmt.Sprintf("%d/stopping_%s_at_once", n, atOnce), func(b *testing.B) {
-			server, g := testenv.StartRedis(b), newGroup(b)
-			leadsAll := func(c *child) {
-				testenv.Eventually(b, "a node to lead everywhere", func() bool {
-					time.Sleep(10 * time.Millisecond)
-					return g.ask(c, "count")[leads] == n
-				})
-			}
-			first := g.run(exec.Command(program, server.Addr, fmt.Sprint(n), atOnce))
-			leadsAll(first)
-			second := g.run(exec.Command(program, server.Addr, fmt.Sprint(n), atOnce))
-			before := g.ask(first, "count")
-			time.Sleep(time.Minute)
-			after, clients := g.ask(first, "count"), must(server.Client().ClientList(ctx).Result())
-			connections := func(c *child) int { return strings.Count(clients, fmt.Sprintf("name=node%d ", c.Pid())) }
+// The numbers with which the program in ./shards answers.
+const leads, ended, memory, cpu = 0, 1, 2, 3
 
-			began := time.Now()
-			last := g.ask(first, "stop")
-			leadsAll(second)
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(time.Since(began).Seconds(), "handover-s")
-			b.ReportMetric(float64(after[ended]), "terms-lost")
+// A crowd is nodes that stand in the same many elections. The first leads them all.
+type crowd struct {
+	*group
+	server    *testenv.Redis
+	rdb       *redis.Client
+	nodes     []*child
+	elections int64
+}
+
+func startCrowd(b *testing.B, program string, nodes int, elections, stoppers int64) *crowd {
+	c := &crowd{group: newGroup(b), server: testenv.StartRedis(b), elections: elections}
+	c.rdb = c.server.Client()
+	for range nodes {
+		c.nodes = append(c.nodes, c.run(exec.Command(program, c.server.Addr, fmt.Sprint(elections), fmt.Sprint(stoppers))))
+		c.awaitLeader(c.nodes[0])
+	}
+	time.Sleep(4 * time.Second) // the others take their places in line
+	return c
+}
+
+func (c *crowd) awaitLeader(node *child) {
+	testenv.Eventually(c.b, "a node to lead everywhere", func() bool {
+		time.Sleep(time.Duration(c.elections) * time.Microsecond)
+		return c.ask(node, "count")[leads] == c.elections
+	})
+}
+
+func (c *crowd) redisCPU() time.Duration {
+	info := c.rdb.InfoMap(ctx, "cpu")
+	return must(time.ParseDuration(info.Item("CPU", "used_cpu_sys") + "s" + info.Item("CPU", "used_cpu_user") + "s"))
+}
+
+var commandStat = regexp.MustCompile(`cmdstat_(.*):calls=(\d+)`)
+
+// countCalls returns the scripts that Redis has run, and the commands within them.
+func countCalls(rdb *redis.Client) (scripts, commands float64) {
+	for _, stat := range commandStat.FindAllStringSubmatch(must(rdb.Info(ctx, "commandstats").Result()), -1) {
+		if calls := must(strconv.ParseFloat(stat[2], 64)); strings.HasPrefix(stat[1], "eval") {
+			scripts += calls
+		} else if stat[1] != "ping" { // mostly the subscriptions' keep-alive
+			commands += calls
+		}
+	}
+	return scripts, commands
+}
+
+// watch reports what happens in two TTLs.
+func (c *crowd) watch() {
+	const seconds = 20
+	check(c.rdb.ConfigResetStat(ctx).Err())
+	before, redisBefore := c.ask(c.nodes[0], "count"), c.redisCPU()
+	time.Sleep(seconds * time.Second)
+	scripts, _ := countCalls(c.rdb)
+	redisCPU, after := (c.redisCPU() - redisBefore).Seconds(), c.ask(c.nodes[0], "count")
+	c.b.ReportMetric(0, "ns/op")
+	c.b.ReportMetric(float64(after[ended]), "terms-lost")
+	c.b.ReportMetric(scripts/seconds/float64(len(c.nodes)), "requests/s/node")
+	c.b.ReportMetric(100*time.Duration(after[cpu]-before[cpu]).Seconds()/seconds, "leader-CPU-%")
+	c.b.ReportMetric(100*redisCPU/seconds, "Redis-CPU-%")
+	if c.elections > 1 { // otherwise Redis's own upkeep is most of its time
+		c.b.ReportMetric(1e6*redisCPU/scripts, "Redis-µs/request")
+	}
+}
+
+// BenchmarkAtRest compares the load that three nodes put on Redis with that of the last release.
+func BenchmarkAtRest(b *testing.B) {
+	current, released := testenv.Build(b, "./shards"), testenv.BuildReleased(b, "./shards")
+	for _, n := range []int64{1, 5000} {
+		b.Run(fmt.Sprint(n, "/current"), func(b *testing.B) { startCrowd(b, current, 3, n, 1).watch() })
+		b.Run(fmt.Sprint(n, "/released"), func(b *testing.B) { startCrowd(b, released, 3, n, 1).watch() })
+	}
+}
+
+// BenchmarkElections has one node lead many elections, with another in line for
+// all of them. Then it lists them, and stops the leader.
+func BenchmarkElections(b *testing.B) {
+	program := testenv.Build(b, "./shards")
+	for _, size := range []struct{ n, atOnce int64 }{{1000, 1000}, {10000, 1000}, {10000, 10000}} {
+		b.Run(fmt.Sprintf("%d/stopping_%d_at_once", size.n, size.atOnce), func(b *testing.B) {
+			c := startCrowd(b, program, 2, size.n, size.atOnce)
+			first, second := c.nodes[0], c.nodes[1]
+			c.watch()
+			clients := must(c.rdb.ClientList(ctx).Result())
+			connections := func(node *child) int { return strings.Count(clients, fmt.Sprintf("name=node%d ", node.Pid())) }
 			b.ReportMetric(float64(max(connections(first), connections(second))), "connections")
-			b.ReportMetric(float64(max(last[memory], g.ask(second, "count")[memory]))/1e6, "peak-MB")
-			b.ReportMetric(100*float64(after[cpu]-before[cpu])/float64(time.Minute), "leader-CPU-%")
+
+			store, began := must(redisstore.Open(c.server.URL())), time.Now()
+			testenv.CloseLater(b, store)
+			if n := len(must(store.Elections(ctx))); int64(n) != size.n {
+				b.Fatalf("%d elections are listed", n)
+			}
+			b.ReportMetric(time.Since(began).Seconds(), "list-s")
+
+			began = time.Now()
+			last := c.ask(first, "stop")
+			c.awaitLeader(second)
+			b.ReportMetric(time.Since(began).Seconds(), "handover-s")
+			b.ReportMetric(float64(max(last[memory], c.ask(second, "count")[memory]))/1e6, "peak-MB")
+		})
+	}
+}
+
+// BenchmarkOverload has nodes ask for more renewals and polls than Redis can serve.
+func BenchmarkOverload(b *testing.B) {
+	program := testenv.Build(b, "./shards")
+	for _, size := range []struct {
+		nodes     int
+		elections int64
+	}{{4, 25000}, {2, 50000}} {
+		b.Run(fmt.Sprintf("%d_elections_on_%d_nodes", size.elections, size.nodes), func(b *testing.B) {
+			startCrowd(b, program, size.nodes, size.elections, 1).watch()
 		})
 	}
 }
@@ -88,18 +170,10 @@ func BenchmarkCandidates(b *testing.B) {
 				took += time.Since(began)
 				testenv.Must(b, <-resigned)
 			}
-			var scripts, commands int
-			stats := regexp.MustCompile(`cmdstat_(.*):calls=(\d+)`).FindAllStringSubmatch(must(rdb.Info(ctx, "commandstats").Result()), -1)
-			for _, stat := range stats {
-				if calls := must(strconv.Atoi(stat[2])); strings.HasPrefix(stat[1], "eval") {
-					scripts += calls
-				} else if stat[1] != "ping" { // mostly the subscriptions' keep-alive
-					commands += calls
-				}
-			}
+			scripts, commands := countCalls(rdb)
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(float64(scripts)/rounds, "requests/handover")
-			b.ReportMetric(float64(commands)/rounds, "commands/handover")
+			b.ReportMetric(scripts/rounds, "requests/handover")
+			b.ReportMetric(commands/rounds, "commands/handover")
 			b.ReportMetric(took.Seconds()*1000/rounds, "mean-ms")
 		})
 	}

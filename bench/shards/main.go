@@ -1,5 +1,5 @@
-// Shards is one node of BenchmarkElections. It is a program of its own, so that
-// the peers' code does not count as its memory.
+// Shards is one node that stands in many elections. It is a program of its own, so
+// that the peers' code does not count as its memory, and it builds on the last release too.
 //
 //	shards ADDRESS ELECTIONS STOPPERS
 //
@@ -18,10 +18,9 @@ import (
 	"os"
 	"runtime"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/redisstore"
@@ -31,6 +30,18 @@ func check(err error) {
 	if err != nil {
 		log.Fatal(err)
 	}
+}
+
+func stop(electors []*leader.Elector, atOnce int) {
+	var stoppers sync.WaitGroup
+	for first := range atOnce {
+		stoppers.Go(func() {
+			for i := first; i < len(electors); i += atOnce {
+				check(electors[i].Stop(context.Background()))
+			}
+		})
+	}
+	stoppers.Wait()
 }
 
 func main() {
@@ -48,10 +59,7 @@ func main() {
 		check(electors[i].Start())
 	}
 	for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
-		var stopping errgroup.Group
-		stopping.SetLimit(atOnce)
 		var leads, ended uint64
-		stop := orders.Text() == "stop"
 		for _, e := range electors {
 			if e.IsLeader() {
 				leads++
@@ -59,11 +67,10 @@ func main() {
 			for _, count := range e.Stats().TermsEnded {
 				ended += count
 			}
-			if stop {
-				stopping.Go(func() error { return e.Stop(context.Background()) })
-			}
 		}
-		check(stopping.Wait())
+		if orders.Text() == "stop" {
+			stop(electors, atOnce)
+		}
 		var usage syscall.Rusage
 		check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 		if runtime.GOOS == "linux" {
