@@ -8,7 +8,7 @@ local standing, leading, seenToken, seenTTL = ARGV[12] == '1', ARGV[13] == '1', 
 local expected, token, successor = ARGV[16], ARGV[17], ARGV[18]
 
 local FORMAT = '1'
-local KEEP = '172800000' -- An election expires when it is unused for this many ms: twice the longest TTL.
+local KEEP = 172800000 -- An election expires when it is unused for this many ms: twice the longest TTL.
 
 local function fail(message) return redis.error_reply('TENURE ' .. message) end
 
@@ -60,12 +60,17 @@ end
 
 -- Load the record --------------------------------------------------------------
 
-for i, want in ipairs({'string', 'hash', 'zset', 'hash'}) do
-  local kind = redis.call('TYPE', KEYS[i]).ok
-  if kind ~= want and kind ~= 'none' then return leaveAlone(KEYS[i], 'is of another type') end
+-- Each key is read before any is written, so that one of another type stops the script in time.
+local value = redis.pcall('GET', key)
+local stored = redis.pcall('HMGET', state, 'format', 'state', 'version', 'server', 'token', 'ttl', 'seq', 'nonce', 'link', 'address', 'id')
+local head = redis.pcall('ZRANGE', line, '0', '0')
+local ownEntry = redis.pcall('HGET', entries, nonce or '')
+for i, reply in ipairs({value, stored, head, ownEntry}) do
+  if type(reply) == 'table' and reply.err then
+    return string.find(reply.err, 'WRONGTYPE', 1, true) and leaveAlone(KEYS[i], 'is of another type') or reply
+  end
 end
 
-local stored = redis.call('HMGET', state, 'format', 'state', 'version', 'server', 'token', 'ttl', 'seq', 'nonce', 'link', 'address', 'id')
 local rec = {state = stored[2], version = stored[3], server = stored[4], token = stored[5], ttl = stored[6],
   seq = stored[7], nonce = stored[8], link = stored[9], address = stored[10], id = stored[11]}
 local missing = not stored[1] and redis.call('TYPE', state).ok == 'none'
@@ -93,13 +98,12 @@ if op == 'sweep' then
   local pinned = 0
   for _, name in ipairs({state, line, entries}) do
     if redis.call('PTTL', name) == -1 then
-      if missing or ageOf(rec.version) > tonumber(KEEP) then redis.call('DEL', name) else pinned = 1 end
+      if missing or ageOf(rec.version) > KEEP then redis.call('DEL', name) else pinned = 1 end
     end
   end
   return pinned
 end
 
-local value = redis.call('GET', key)
 if value and redis.call('PTTL', key) == -1 then return leaveAlone(key, 'holds a value with no TTL') end
 
 -- A record that this server wrote in another epoch is lost too. A caller without
@@ -171,8 +175,8 @@ if op == 'inspect' then
   return reply
 end
 
-local function memberOf(who)
-  local arrived = string.match(redis.call('HGET', entries, who) or '', '^%d+')
+local function memberOf(who, entry)
+  local arrived = string.match(entry or '', '^%d+')
   return arrived and arrived .. who
 end
 
@@ -208,7 +212,7 @@ if liveness ~= '' and not subscribed(liveness) then liveness = '' end
 if op == 'swap' and rec.version == expected and not foreign then
   grant({nonce = nonce, id = id, address = address, ttl = ttl, seq = seq, link = liveness})
 elseif op == 'release' and rec.state == 'held' and rec.nonce == nonce and rec.token == expected then
-  local member = successor ~= '' and memberOf(successor)
+  local member = successor ~= '' and memberOf(successor, redis.call('HGET', entries, successor))
   local place = member and redis.call('ZRANK', line, member)
   local c = place and candidateAt(place, 1) or candidateAt('0', 100000)
   if c then
@@ -229,8 +233,8 @@ end
 
 -- Keep the caller's place ------------------------------------------------------
 
-local member, ahead, outranked = memberOf(nonce), 0, false
-local first = candidateAt('0', 16)
+local member, ahead, outranked = memberOf(nonce, ownEntry), 0, false
+local first = head[1] and candidateAt('0', 16)
 local waiting = standing and rec.nonce ~= nonce
 if waiting then
   member = member or micros .. nonce
@@ -262,9 +266,10 @@ end
 local inUse = rec.state == 'held' or standing or leading and rec.state == 'lost' or first and first.nonce ~= nonce
 local pinned = false
 for _, name in ipairs(waiting and {state, line, entries} or {state}) do
-  if inUse and redis.call('PTTL', name) == -1 and (pinned or evicting()) then
+  local left = redis.call('PTTL', name)
+  if inUse and left == -1 and (pinned or evicting()) then
     pinned = true
-  else
+  elseif left < KEEP - 60000 then -- Once a minute is enough, and spares the replicas most of these writes.
     redis.call('PEXPIRE', name, KEEP)
   end
 end
