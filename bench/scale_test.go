@@ -51,6 +51,15 @@ func (c *crowd) redisCPU() time.Duration {
 	return must(time.ParseDuration(info.Item("CPU", "used_cpu_sys") + "s" + info.Item("CPU", "used_cpu_user") + "s"))
 }
 
+// totalCPU is that of Redis and all nodes.
+func (c *crowd) totalCPU() time.Duration {
+	total := c.redisCPU()
+	for _, node := range c.nodes {
+		total += time.Duration(c.ask(node, "count")[cpu])
+	}
+	return total
+}
+
 var commandStat = regexp.MustCompile(`cmdstat_(.*):calls=(\d+)`)
 
 // countCalls returns the scripts that Redis has run, and the commands within them.
@@ -105,17 +114,20 @@ func BenchmarkElections(b *testing.B) {
 			connections := func(node *child) int { return strings.Count(clients, fmt.Sprintf("name=node%d ", node.Pid())) }
 			b.ReportMetric(float64(max(connections(first), connections(second))), "connections")
 
-			store, began := must(redisstore.Open(c.server.URL())), time.Now()
+			store := must(redisstore.Open(c.server.URL()))
+			began := time.Now()
 			testenv.CloseLater(b, store)
 			if n := len(must(store.Elections(ctx))); int64(n) != size.n {
 				b.Fatalf("%d elections are listed", n)
 			}
 			b.ReportMetric(time.Since(began).Seconds(), "list-s")
 
+			cpuBefore := c.totalCPU()
 			began = time.Now()
 			last := c.ask(first, "stop")
 			c.awaitLeader(second)
 			b.ReportMetric(time.Since(began).Seconds(), "handover-s")
+			b.ReportMetric((c.totalCPU() - cpuBefore).Seconds(), "handover-CPU-s")
 			b.ReportMetric(float64(max(last[memory], c.ask(second, "count")[memory]))/1e6, "peak-MB")
 		})
 	}
