@@ -140,11 +140,13 @@ func (b *batcher) work(l *lane) {
 }
 
 // take returns the next jobs that are still wanted, and their longest timeout. If
-// there are none, the calling worker must end.
+// it returns none, the calling worker must end.
 func (b *batcher) take(l *lane) (batch []*job, timeout time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for len(l.queue) > 0 && len(batch) < maxBatch {
+	// A backlog of polls means that Redis is overloaded, so it gets one pipeline only.
+	yields := l == &b.normal && l.workers > 1 && len(l.queue) > maxBatch
+	for !yields && len(l.queue) > 0 && len(batch) < maxBatch {
 		if j := l.queue[0]; j.ctx.Err() == nil {
 			batch, timeout = append(batch, j), max(timeout, j.timeout)
 		}
