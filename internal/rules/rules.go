@@ -38,9 +38,6 @@ func Freed(rec leader.Record) leader.Record {
 // Compare orders two candidates in line. Where it finds them equal, arrival decides.
 func Compare(a, b leader.Candidate) int { return cmp.Compare(b.Priority, a.Priority) }
 
-// Order sorts candidates, given in order of arrival, into the line.
-func Order(line []leader.Candidate) { slices.SortStableFunc(line, Compare) }
-
 // Successor returns who in line gets the term that c releases with h.
 func Successor(line []leader.Candidate, c leader.Candidate, h leader.Handover) (leader.Candidate, bool) {
 	i := index(line, h.To)

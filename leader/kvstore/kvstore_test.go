@@ -129,7 +129,7 @@ func TestForeignHolder(t *testing.T) {
 		time.Sleep(5*ttl - 1)
 		want(t, "just before it has run out", a.read().State, leader.Foreign)
 		want(t, "to one who has not watched it", s.player(t, "b").read().State, leader.Foreign)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		got = a.read()
 		want(t, "once it has run out", fmt.Sprint(got.State, got.Token), "free7")
 
