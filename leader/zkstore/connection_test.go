@@ -168,6 +168,7 @@ func lostReplyIsRecognised(t *testing.T, server *testenv.ZooKeeper) {
 	link, admin := testenv.NewLink(t, server.Addr), server.Client()
 	h := join(t, open(t, testenv.ZooKeeperURL(link.Addr)), "reply")
 	version := h.read().Version
+	h.settle()
 	var s leader.Snapshot
 	var err error
 	swap := func() { s, err = h.Swap(within(t, testenv.Patience), h.Request, version, 5) }
@@ -181,10 +182,17 @@ func lostReplyIsRecognised(t *testing.T, server *testenv.ZooKeeper) {
 	}
 }
 
+// settle waits until the session has set its watches, so that a request goes out at once.
+// The session does that before it serves the next call, and Line leaves it no more to do.
+func (h *hand) settle() {
+	h.tb.Helper()
+	_, err := h.Line(within(h.tb, testenv.Patience))
+	testenv.Must(h.tb, err)
+}
+
 // loseReply runs request, and loses its reply once applied has returned true.
 func loseReply(t *testing.T, link *testenv.Link, request func(), applied func() bool) {
 	t.Helper()
-	time.Sleep(100 * time.Millisecond) // lets the watches be set, so that the request goes out next
 	link.HoldReplies()
 	var running sync.WaitGroup
 	running.Go(request)
@@ -224,6 +232,7 @@ func repeatedReleaseIsNotOnce(t *testing.T, server *testenv.ZooKeeper) {
 	}
 
 	h.take(5)
+	h.settle()
 	var s leader.Snapshot
 	var err error
 	release := func() { s, err = h.Release(within(t, testenv.Patience), h.Request, leader.Handover{Token: 5, Next: 6}) }
