@@ -115,7 +115,9 @@ func TestRedisThatRefusesWritesIsReported(t *testing.T) {
 	testenv.Must(t, os.Mkdir(dir, 0o700))
 	server, ctx := testenv.StartRedis(t, "--dir", dir, "--min-replicas-to-write", "1", "--save", "3600 1"), t.Context()
 	rdb, e := server.Client(), elect(t, open(t, server.URL()), "a")
-	wantError(t, e, "NOREPLICAS")
+	if version := rdb.InfoMap(ctx, "server").Item("Server", "redis_version"); !strings.HasPrefix(version, "6.") {
+		wantError(t, e, "NOREPLICAS") // Redis 6 lets scripts write regardless
+	}
 	testenv.Must(t, rdb.ConfigSet(ctx, "min-replicas-to-write", "0").Err())
 	testenv.Leads(t, e)
 
