@@ -164,6 +164,9 @@ func (r *race) expiry() time.Time {
 
 // report prints one line of results, and keeps its median for the chart.
 func report(b *testing.B, series, name string, took []time.Duration) {
+	if len(took) == 0 {
+		return // -systems has left it out
+	}
 	slices.Sort(took)
 	ms := func(quantile float64) float64 { return took[int(quantile*float64(len(took)-1))].Seconds() * 1000 }
 	medians[point{series, name}] = ms(0.5)

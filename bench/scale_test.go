@@ -11,6 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tenure/tenure/internal/control"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/redisstore"
@@ -60,18 +61,13 @@ func (c *crowd) totalCPU() time.Duration {
 	return total
 }
 
-var commandStat = regexp.MustCompile(`cmdstat_(.*):calls=(\d+)`)
-
-// countCalls returns the scripts that Redis has run, and the commands within them.
-func countCalls(rdb *redis.Client) (scripts, commands float64) {
-	for _, stat := range commandStat.FindAllStringSubmatch(must(rdb.Info(ctx, "commandstats").Result()), -1) {
-		if calls := must(strconv.ParseFloat(stat[2], 64)); strings.HasPrefix(stat[1], "eval") {
-			scripts += calls
-		} else if stat[1] != "ping" { // mostly the subscriptions' keep-alive
-			commands += calls
-		}
+// countCalls returns how often Redis has run the commands whose names begin with prefix.
+func countCalls(rdb *redis.Client, prefix string) (calls float64) {
+	pattern := regexp.MustCompile(`cmdstat_` + prefix + `.*:calls=(\d+)`)
+	for _, stat := range pattern.FindAllStringSubmatch(must(rdb.Info(ctx, "commandstats").Result()), -1) {
+		calls += must(strconv.ParseFloat(stat[1], 64))
 	}
-	return scripts, commands
+	return calls
 }
 
 // watch reports what happens in two TTLs.
@@ -80,7 +76,7 @@ func (c *crowd) watch() {
 	check(c.rdb.ConfigResetStat(ctx).Err())
 	before, redisBefore := c.ask(c.nodes[0], "count"), c.redisCPU()
 	time.Sleep(seconds * time.Second)
-	scripts, _ := countCalls(c.rdb)
+	scripts := countCalls(c.rdb, "eval")
 	redisCPU, after := (c.redisCPU() - redisBefore).Seconds(), c.ask(c.nodes[0], "count")
 	c.b.ReportMetric(0, "ns/op")
 	c.b.ReportMetric(float64(after[ended]), "terms-lost")
@@ -147,7 +143,7 @@ func BenchmarkOverload(b *testing.B) {
 }
 
 // BenchmarkCandidates counts what Redis is asked for one handover. Each candidate
-// has a store of its own, and a TTL so long that nobody polls meanwhile.
+// has a store of its own, and a TTL so long that nobody polls the election meanwhile.
 func BenchmarkCandidates(b *testing.B) {
 	for _, n := range []int{10, 100, 1000} {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
@@ -171,6 +167,7 @@ func BenchmarkCandidates(b *testing.B) {
 			rdb := server.Client()
 			check(rdb.ConfigResetStat(ctx).Err())
 			var took time.Duration
+			started := time.Now()
 			for i := range rounds {
 				changes, next := line[(i+1)%n].Watch(b.Context()), line[(i+1)%n]
 				time.Sleep(2 * idle)
@@ -182,10 +179,11 @@ func BenchmarkCandidates(b *testing.B) {
 				took += time.Since(began)
 				testenv.Must(b, <-resigned)
 			}
-			scripts, commands := countCalls(rdb)
+			requests := countCalls(rdb, "time") // only the script for elections asks the time
+			cordonPolls := float64(n) * float64(time.Since(started)) / float64(control.PollInterval)
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(scripts/rounds, "requests/handover")
-			b.ReportMetric(commands/rounds, "commands/handover")
+			b.ReportMetric(requests/rounds, "requests/handover")
+			b.ReportMetric((countCalls(rdb, "eval")-requests-cordonPolls)/rounds, "history-requests/handover")
 			b.ReportMetric(took.Seconds()*1000/rounds, "mean-ms")
 		})
 	}
