@@ -22,7 +22,7 @@ import (
 	"github.com/tenure/tenure/shard"
 )
 
-// A Guard makes middleware for one election. It is safe for concurrent use.
+// A Guard makes middleware for one election, or one group of shards. It is safe for concurrent use.
 type Guard struct {
 	guard *httpmw.Guard
 	byKey bool

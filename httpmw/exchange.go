@@ -142,9 +142,11 @@ func (x *exchange) Read(p []byte) (int, error) {
 		return 0, errAbandoned
 	}
 	n, err := x.payload.Read(p)
-	if err == io.EOF && x.trailer != nil {
-		maps.Copy(x.trailer, x.clientTrailer)
-	} else if err != nil && err != io.EOF {
+	if err == io.EOF { //nolint:errorlint // A Reader returns it bare.
+		if x.trailer != nil {
+			maps.Copy(x.trailer, x.clientTrailer)
+		}
+	} else if err != nil {
 		x.update(func() { x.bodyErr = err })
 	}
 	return n, err

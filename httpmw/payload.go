@@ -119,7 +119,7 @@ func (r *exactReader) Read(p []byte) (int, error) {
 		surplus, err = io.ReadFull(r.source, make([]byte, 1))
 		r.left -= int64(surplus)
 	}
-	if r.left < 0 || r.left > 0 && err == io.EOF { //nolint:errorlint // A Reader returns it bare.
+	if r.left < 0 || r.left > 0 && err == io.EOF {
 		return 0, errConsumed
 	}
 	return n, err
