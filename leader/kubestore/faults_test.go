@@ -199,6 +199,13 @@ func hundredCandidates(t *testing.T, k *testenv.Kubernetes, crowdTTL time.Durati
 		return resp, err
 	})
 	var followers []*leader.Elector
+	defer func() {
+		var stopping sync.WaitGroup
+		for _, e := range followers {
+			stopping.Go(func() { _ = e.Stop(t.Context()) }) // one after another would take long
+		}
+		stopping.Wait()
+	}()
 	for range 11 { // nine at a time, as in a rollout
 		for range 9 {
 			followers = append(followers, newNode(t, ns).stand(fmt.Sprint(len(followers)), leader.WithTTL(crowdTTL), leader.WithLogger(slog.New(slog.DiscardHandler))))
@@ -220,9 +227,4 @@ func hundredCandidates(t *testing.T, k *testenv.Kubernetes, crowdTTL time.Durati
 
 	testenv.Must(t, head.Stop(t.Context()))
 	testenv.Leads(t, followers[slices.IndexFunc(followers, func(e *leader.Elector) bool { return e.ID() == line[0].ID })])
-	var stopping sync.WaitGroup
-	for _, e := range followers {
-		stopping.Go(func() { _ = e.Stop(t.Context()) }) // one after another would take long
-	}
-	stopping.Wait()
 }
