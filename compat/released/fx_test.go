@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -20,10 +19,6 @@ import (
 // shareTheDefaultName runs three builds of one fx program that does not name its
 // election. The test binary plays a different program that does not either.
 func shareTheDefaultName(t *testing.T, b binaries) {
-	rebuilt := filepath.Join(t.TempDir(), "another-name")
-	if out, err := exec.Command("go", "build", "-trimpath", "-o", rebuilt, "node/main.go").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
 	server := testenv.StartRedis(t)
 	start := func(binary, id string) *testenv.Process {
 		return testenv.Start(t, exec.Command(binary, server.Addr, id))
@@ -36,7 +31,7 @@ func shareTheDefaultName(t *testing.T, b binaries) {
 	// A rolling update, a rollback, and an update to a new build.
 	last := start(b.released, "0")
 	sees(last, "0")
-	for i, binary := range []string{b.current, b.released, rebuilt, b.current} {
+	for i, binary := range []string{b.current, b.released, b.fromFile, b.current} {
 		next := start(binary, fmt.Sprint(i+1))
 		sees(next, fmt.Sprint(i))
 		last.Terminate()

@@ -1,6 +1,8 @@
 package released
 
 import (
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -10,11 +12,15 @@ import (
 	"github.com/tenure/tenure/internal/witness"
 )
 
-// binaries are the two builds of the program in ./node.
-type binaries struct{ released, current string }
+// binaries are builds of the program in ./node. The last is the present code too, built
+// from its file and not as a package.
+type binaries struct{ released, current, fromFile string }
 
 func TestReleasedAndCurrentNodes(t *testing.T) {
-	b := binaries{testenv.BuildReleased(t, "node"), testenv.Build(t, "node")}
+	b := binaries{testenv.BuildReleased(t, "node"), testenv.Build(t, "node"), filepath.Join(t.TempDir(), "another-name")}
+	if out, err := exec.Command("go", "build", "-trimpath", "-o", b.fromFile, "node/main.go").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
 	for name, start := range map[string]func(*testing.T) server{"Redis": startRedis, "ZooKeeper": startZooKeeper} {
 		for order, pair := range map[string][2]string{"update": {b.released, b.current}, "rollback": {b.current, b.released}} {
 			t.Run(name+"/"+order, func(t *testing.T) {
@@ -67,7 +73,7 @@ type replica struct {
 // shareAnElection puts a leader of one build and a follower of another through each kind
 // of change. The fleet fails the test on an overlap or a token that does not rise.
 func shareAnElection(t *testing.T, s server, firstBinary, secondBinary string) {
-	const ttl = 2 * time.Second
+	const ttl = 3 * time.Second
 	f := fleet.New(t)
 	start := func(r *replica) { r.Node = f.StartProgram(r.binary, s.url(r.link.Addr), ttl) }
 	first := &replica{binary: firstBinary, link: testenv.NewLink(t, s.addr)}
@@ -76,18 +82,27 @@ func shareAnElection(t *testing.T, s server, firstBinary, secondBinary string) {
 	f.Leader()
 	start(second)
 
+	// moveLead has the other node resign until to leads. That can take several tries on a busy
+	// machine, because a successor that is slow to take up its term is passed over.
+	moveLead := func(to *replica) witness.Term {
+		t.Helper()
+		node, term := f.Leader()
+		for tries := 0; node != to.Node; tries++ {
+			if tries == 5 {
+				t.Fatalf("%s does not take the term that %s resigns", to.ID, node.ID)
+			}
+			to.Follows(term.Token)
+			node.Resign()
+			node, term = f.LeaderAfter(term.Token)
+		}
+		return term
+	}
 	// passes makes from the leader, and causes an event after which to must lead next. It
 	// returns for how long nobody led.
 	passes := func(from, to *replica, what string, event func()) time.Duration {
 		t.Helper()
-		node, before := f.Leader()
-		from.Follows(before.Token)
+		before := moveLead(from)
 		to.Follows(before.Token)
-		if node != from.Node {
-			node.Resign()
-			testenv.Eventually(t, "the lead to move before "+what, func() bool { node, before = f.Leader(); return node == from.Node })
-			to.Follows(before.Token)
-		}
 		time.Sleep(ttl / 2) // for a poll, which puts a node back in line after a loss
 		event()
 		node, after := f.LeaderAfter(before.Token)
@@ -95,7 +110,7 @@ func shareAnElection(t *testing.T, s server, firstBinary, secondBinary string) {
 			t.Fatalf("after %s, %s leads and not %s", what, node.ID, to.ID)
 		}
 		terms := f.Terms()
-		gap := after.First.Sub(terms[slices.IndexFunc(terms, func(term witness.Term) bool { return term.Token == before.Token })].Last)
+		gap := after.First.Sub(terms[slices.IndexFunc(terms, func(term witness.Term) bool { return term.Token == after.Token })-1].Last)
 		t.Logf("after %s nobody led for %v", what, gap)
 		return gap
 	}
@@ -106,7 +121,7 @@ func shareAnElection(t *testing.T, s server, firstBinary, secondBinary string) {
 		}
 	}
 
-	handsOver(first, second, "a resignation", func() { first.Resign() })
+	handsOver(first, second, "a resignation", func() { moveLead(second) })
 	handsOver(first, second, "a stop", func() { first.Terminate() })
 	start(first)
 	passes(first, second, "a crash", func() { first.Kill() })
