@@ -6,11 +6,11 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
@@ -129,7 +129,7 @@ func BenchmarkPostgresElections(b *testing.B) {
 				for i := range n {
 					electors = append(electors, testenv.StartElector(b, store, fmt.Sprint("shard-", i), leader.WithTTL(ttl), quiet))
 				}
-				b.Cleanup(func() { stopAll(electors) })
+				b.Cleanup(func() { testenv.Must(b, stopAll(electors)) })
 				return electors
 			}
 			leadsAll := func(electors []*leader.Elector) {
@@ -172,17 +172,19 @@ func BenchmarkPostgresElections(b *testing.B) {
 			b.ReportMetric(time.Since(began).Seconds(), "list-s")
 
 			began = time.Now()
-			stopAll(first)
+			testenv.Must(b, stopAll(first))
 			leadsAll(second)
 			b.ReportMetric(time.Since(began).Seconds(), "handover-s")
 		})
 	}
 }
 
-func stopAll(electors []*leader.Elector) {
-	var stopping sync.WaitGroup
+// stopAll stops 1,000 electors at a time.
+func stopAll(electors []*leader.Elector) error {
+	var stopping errgroup.Group
+	stopping.SetLimit(1000)
 	for _, e := range electors {
-		stopping.Go(func() { check(e.Stop(ctx)) })
+		stopping.Go(func() error { return e.Stop(ctx) })
 	}
-	stopping.Wait()
+	return stopping.Wait()
 }

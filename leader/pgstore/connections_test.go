@@ -24,6 +24,7 @@ func TestConnections(t *testing.T) {
 		"the server ends them":                          endedConnections,
 		"failures to connect are spaced out":            connectingPauses,
 		"PgBouncer is polled, and gets no LISTEN":       throughPgBouncer,
+		"a dead address to listen on is not fatal":      deadListenURL,
 	})
 }
 
@@ -160,4 +161,17 @@ func throughPgBouncer(d database) {
 	for range 10 {
 		pooled.sql("DO $$ BEGIN ASSERT NOT EXISTS (SELECT FROM pg_listening_channels()); END $$")
 	}
+}
+
+func deadListenURL(d database) {
+	join := func() *leader.Elector {
+		store := d.open(pgstore.WithListenURL(d.via(testenv.FreeAddr(d)).url))
+		return testenv.StartElector(d, store, "jobs", leader.WithTTL(ttl))
+	}
+	first := join()
+	testenv.Leads(d, first)
+	second := join()
+	testenv.Follows(d, second, first)
+	testenv.Must(d, first.Stop(d.Context()))
+	testenv.Leads(d, second)
 }
