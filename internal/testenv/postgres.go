@@ -89,7 +89,7 @@ func newPostgres(tb testing.TB, settings []string) *Postgres {
 	p := &Postgres{Addr: FreeAddr(tb), tb: tb, home: newHome(tb)}
 	host, port, _ := net.SplitHostPort(p.Addr)
 	p.settings = append([]string{
-		"listen_addresses=" + host, "port=" + port, "unix_socket_directories=",
+		"listen_addresses=" + host, "port=" + port, "unix_socket_directories=", "password_encryption=scram-sha-256",
 		"fsync=off", "max_wal_size=1GB", "shared_buffers=32MB", "max_connections=200", "dynamic_shared_memory_type=mmap",
 	}, settings...)
 	return p
