@@ -47,7 +47,7 @@ func ExampleCheckSQL() {
 		if err != nil {
 			return err
 		}
-		defer tx.Rollback()
+		defer func() { _ = tx.Rollback() }()
 		if err := pgfence.CheckSQL(ctx, tx); err != nil {
 			return err
 		}

@@ -72,7 +72,7 @@ func TestBadInput(t *testing.T) {
 			d.sql(pgstore.Schema)
 			tx, err := testenv.PostgresPool(d, d.url).Begin(d.Context())
 			testenv.Must(d, err)
-			defer tx.Rollback(d.Context())
+			defer func() { _ = tx.Rollback(d.Context()) }()
 			_, err = tx.Exec(d.Context(), "LOCK tenure_entries")
 			testenv.Must(d, err)
 			d.failsWith(d.elect(), "another transaction has locked")
