@@ -78,16 +78,19 @@ func (en *entry) backlog(cursor, gapEnd, now time.Time) cron.Backlog {
 	return en.spec.Backlog(cursor, cron.Later(gapEnd, now.Add(-cron.MaxLate)), now, en.catchUp)
 }
 
-// options returns the options of one tick. Its task is retained for as long as a
-// leader that found the cursor unmoved would enqueue it again: until later ticks
-// have pushed it out of the catch-up.
-func (en *entry) options(id string, tick time.Time) []asynq.Option {
-	until := tick
+// retainUntil returns when a leader that found the cursor unmoved would no longer
+// enqueue any tick up to t, because later ticks have pushed them out of the
+// catch-up.
+func (en *entry) retainUntil(t time.Time) time.Time {
 	for range en.catchUp {
-		until = en.spec.Next(until)
+		t = en.spec.Next(t)
 	}
-	retention := max(en.retention, until.Add(repeatMargin).Sub(tick))
-	return slices.Concat(en.opts, []asynq.Option{asynq.TaskID(id), asynq.Retention(retention)})
+	return t.Add(repeatMargin)
+}
+
+// options returns the options of one tick, whose task is retained until the given time.
+func (en *entry) options(id string, tick, until time.Time) []asynq.Option {
+	return slices.Concat(en.opts, []asynq.Option{asynq.TaskID(id), asynq.Retention(max(en.retention, until.Sub(tick)))})
 }
 
 // dryRun enqueues a task without a server, and returns its retention. That is the

@@ -19,7 +19,7 @@ func mustEntry(t *testing.T, spec string, location *time.Location, opts ...asynq
 }
 
 func retentionOf(en *entry, tick time.Time) time.Duration {
-	opts := en.options("id", tick)
+	opts := en.options("id", tick, en.retainUntil(tick))
 	return opts[len(opts)-1].Value().(time.Duration)
 }
 

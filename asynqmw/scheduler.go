@@ -172,7 +172,8 @@ func (s *Scheduler) lead(term context.Context, en *entry, gapEnd time.Time) {
 	})
 	for err == nil && en.spec.Wait(term, cursor) {
 		err = basics.Retry(term, report, func() (err error) {
-			backlog := en.backlog(cursor, gapEnd, time.Now())
+			now := time.Now()
+			backlog := en.backlog(cursor, gapEnd, now)
 			if backlog.Skipped > 0 {
 				// The next leader must skip them too, though it knows of no gap.
 				if cursor, err = s.advance(term, en, cursor, backlog.LastSkipped); err != nil {
@@ -180,8 +181,9 @@ func (s *Scheduler) lead(term context.Context, en *entry, gapEnd time.Time) {
 				}
 				log.Warn("skipped ticks that were missed", slog.Int("ticks", backlog.Skipped))
 			}
+			retainUntil := en.retainUntil(now)
 			for _, tick := range backlog.Due {
-				if err := s.enqueue(term, en, tick); err != nil {
+				if err := s.enqueue(term, en, tick, retainUntil); err != nil {
 					return err
 				}
 				if cursor, err = s.advance(term, en, cursor, tick); err != nil {
@@ -193,12 +195,12 @@ func (s *Scheduler) lead(term context.Context, en *entry, gapEnd time.Time) {
 	}
 }
 
-func (s *Scheduler) enqueue(term context.Context, en *entry, tick time.Time) error {
+func (s *Scheduler) enqueue(term context.Context, en *entry, tick, retainUntil time.Time) error {
 	// Status reads the clock, so after a pause it knows better than term.
 	if role := s.e.Status().Role; term.Err() != nil || role != leader.RoleLeader && role != leader.RoleDraining {
 		return leader.ErrNotLeader
 	}
-	_, err := s.client.EnqueueContext(term, en.task, en.options(tickID(s.election, en.name, tick), tick)...)
+	_, err := s.client.EnqueueContext(term, en.task, en.options(tickID(s.election, en.name, tick), tick, retainUntil)...)
 	if errors.Is(err, asynq.ErrTaskIDConflict) || errors.Is(err, asynq.ErrDuplicateTask) {
 		return nil // enqueued before, or held off by the user's Unique
 	}

@@ -9,9 +9,10 @@ import (
 )
 
 const (
-	// DefaultCatchUp and MaxCatchUp are numbers of missed ticks to make up for.
+	// DefaultCatchUp is how many missed ticks are made up for by default.
 	DefaultCatchUp = 1
-	MaxCatchUp     = 1000
+	// MaxCatchUp is the most that a user can ask for.
+	MaxCatchUp = 1000
 
 	// MaxLate is how long a tick may be held up before it counts as missed.
 	MaxLate = time.Minute
