@@ -96,20 +96,21 @@ func BenchmarkShardFailure(b *testing.B) {
 	}
 }
 
-// BenchmarkShardRollingRestart replaces five nodes, each as soon as the last is done.
+// BenchmarkShardRollingRestart replaces five nodes, each once the last has got its share.
 func BenchmarkShardRollingRestart(b *testing.B) {
 	g := newShardGroup(b, testenv.StartRedis(b).URL(), usualShards, 5)
 	g.settle(time.Now())
+	moves := 0
 	for _, old := range slices.Clone(g.members) {
 		g.exit(old)
-		g.enter(g.spawn(g.url))
-		time.Sleep(200 * time.Millisecond)
+		moves += len(g.settle(g.enter(g.spawn(g.url))).gaps)
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(len(g.settle(time.Now()).gaps)), "moves")
+	b.ReportMetric(float64(moves), "moves")
 }
 
-// shardStores start a server, and give a count of the requests that it has served.
+// shardStores start a server, and give a count of the requests that it has served. PostgreSQL
+// counts transactions, each of which is a batch of requests, and does so up to a second late.
 var shardStores = map[string]func(*testing.B) (url string, requests func() int){
 	"Redis": func(b *testing.B) (string, func() int) {
 		server := testenv.StartRedis(b)

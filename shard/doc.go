@@ -10,6 +10,6 @@
 // that need not move. It counts shards and not their load. A shard that moves is drained first.
 // After a crash, the node's shards have no owner for about one TTL.
 //
-// The number of shards is at most [MaxShards], and can change only while all nodes are stopped.
-// docs/shards.md says how many each store can carry.
+// The number of shards is at most [MaxShards], and a new number takes effect once all nodes
+// with the old one have gone. docs/shards.md says how many each store can carry.
 package shard

@@ -149,6 +149,27 @@ func TestTheSharesAreEvenAgainAfterATransfer(t *testing.T) {
 	})
 }
 
+func TestTransferCanNameOnlyTheSuccessorWhichResignChooses(t *testing.T) {
+	onFakeTime(t, func(t *testing.T, store *memstore.Store) {
+		groups := joinAll(t, store, 3, 6)
+		i := lead(groups[0])
+		e, successor, other := groups[0].Shard(i), groups[1], groups[2]
+		line, err := e.Candidates(t.Context())
+		testenv.Must(t, err)
+		want(t, "nodes in line", len(line), 1)
+		if line[0].ID == other.ID() {
+			successor, other = other, successor
+		}
+		if e.Transfer(t.Context(), other.ID()) == nil || !e.IsLeader() {
+			t.Fatal("a node that is not in line could be named")
+		}
+		testenv.Must(t, e.Resign(t.Context()))
+		time.Sleep(ttl)
+		want(t, "the successor's terms", successor.Shard(i).Stats().TermsBegun, 1)
+		wantEven(t, groups...)
+	})
+}
+
 func TestStopDrainsForLongerThanATTL(t *testing.T) {
 	onFakeTime(t, func(t *testing.T, store *memstore.Store) {
 		groups := joinAll(t, store, 2, 4, leader.WithDrainTimeout(time.Minute))
