@@ -50,6 +50,7 @@ func TestRollingRestartMovesEachShardTwice(t *testing.T) {
 }
 
 func TestSuccessorsTakeOverFromASilentNodeWithNoFurtherMove(t *testing.T) {
+	t.Parallel()
 	for phase := range 4 {
 		onFakeTime(t, func(t *testing.T, store *memstore.Store) {
 			groups := joinAll(t, store, 5, 60)

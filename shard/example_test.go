@@ -30,13 +30,18 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	go g.WhileOwner(ctx, func(ctx context.Context, shard int) error {
-		return syncTenants(ctx, func(tenant string) bool { return g.Of(tenant) == shard })
-	})
-	if err := g.Run(ctx); err != nil {
+	if err := g.Start(); err != nil {
 		log.Fatal(err)
 	}
-	// Output: syncing acme
+	defer g.Stop(context.Background())
+
+	err = g.WhileOwner(ctx, func(ctx context.Context, shard int) error {
+		return syncTenants(ctx, func(tenant string) bool { return g.Of(tenant) == shard })
+	})
+	fmt.Println(err)
+	// Output:
+	// syncing acme
+	// context canceled
 }
 
 func ExampleGroup_For() {

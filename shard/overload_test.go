@@ -59,6 +59,7 @@ func (s slowSession) Line(ctx context.Context) ([]leader.Candidate, error) {
 }
 
 func TestManyNodesRecoverOnAStoreWithLittleRoom(t *testing.T) {
+	t.Parallel()
 	onFakeTime(t, func(t *testing.T, store *memstore.Store) {
 		// That is three times the load at rest. One poll of every shard by every node takes 4 s.
 		slow := &slowStore{Store: store, busy: make(chan struct{}, 1), service: time.Second / 300}

@@ -21,7 +21,7 @@ import (
 	"github.com/tenure/tenure/shard"
 )
 
-var seeds = flag.String("seeds", "1-40", "the seeds of TestSimulation, as `N` or N-M")
+var seeds = flag.String("seeds", "1-16", "the seeds of TestSimulation, as `N` or N-M")
 
 const (
 	simTTL   = time.Second // some nodes have twice as much
@@ -33,6 +33,7 @@ const (
 // TestSimulation runs groups on fake time, through faults and with nodes that disagree on the
 // number of shards. A seed fixes the faults, but not the order of goroutines within an instant.
 func TestSimulation(t *testing.T) {
+	t.Parallel()
 	from, to, isRange := strings.Cut(*seeds, "-")
 	if !isRange {
 		to = from

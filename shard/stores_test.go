@@ -12,6 +12,7 @@ import (
 )
 
 func TestOnEveryStore(t *testing.T) {
+	t.Parallel()
 	for name, start := range map[string]func(*testing.T) (url string){
 		"Redis":      func(t *testing.T) string { return testenv.StartRedis(t).URL() },
 		"Sentinel":   func(t *testing.T) string { return testenv.StartSentinelGroup(t).URL() },

@@ -146,10 +146,10 @@ func TestLatencyIsSummedOverElectionsAndNeverFalls(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := metrics.New()
 		for _, delay := range []time.Duration{time.Millisecond, 3 * time.Millisecond, 10 * time.Second} {
-			e := testenv.StartElector(t, slowStore{delay: delay}, delay.String())
+			e := testenv.StartElector(t, slowStore{delay: delay}, delay.String(), leader.WithObserveOnly())
 			testenv.Must(t, c.Add(e))
 			synctest.Wait()
-			testenv.Must(t, e.Stop(t.Context())) // after its first request
+			testenv.Must(t, e.Stop(t.Context())) // after its first request, since it has no place in line to give up
 		}
 		for range 2 { // with the electors, and without
 			scrape(t, c).has(t, page{
