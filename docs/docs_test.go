@@ -2,12 +2,14 @@
 package docs
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -18,7 +20,10 @@ const module = "github.com/tenure/tenure"
 
 var (
 	sample = regexp.MustCompile("(?s)```go\n(.*?)```")
-	link   = regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`)
+	link   = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
+	// A heading's anchor is its words in lower case, joined by hyphens.
+	heading     = regexp.MustCompile(`(?m)^#+ (.*)$`)
+	punctuation = regexp.MustCompile(`[^\w -]`)
 )
 
 // files returns the contents of the repository's files with this extension.
@@ -57,41 +62,60 @@ func TestSamplesCompile(t *testing.T) {
 	if len(programs) == 0 {
 		t.Fatal("found no program")
 	}
-	inOtherModule(t, programs, "vet", "./...")
+	vetInOtherModule(t, programs)
 }
 
 func TestLinksLeadSomewhere(t *testing.T) {
-	for page, text := range files(t, ".md") {
+	pages := files(t, ".md")
+	for page, text := range pages {
 		for _, match := range link.FindAllStringSubmatch(sample.ReplaceAllString(text, ""), -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(page), match[1])); err != nil {
+			target, anchor := filepath.Join(filepath.Dir(page), cmp.Or(match[1], filepath.Base(page))), match[2]
+			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", page, err)
+			} else if anchor != "" && !slices.Contains(anchors(pages[target]), anchor) {
+				t.Errorf("%s: %s has no heading #%s", page, target, anchor)
 			}
 		}
 	}
 }
 
+func anchors(page string) (found []string) {
+	for _, match := range heading.FindAllStringSubmatch(page, -1) {
+		found = append(found, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-"))
+	}
+	return found
+}
+
 func TestPackagesBringOnlyWhatTheyNeed(t *testing.T) {
-	for pkg, unwanted := range map[string]string{
-		"leader":            `(?m)^(golang\.org|go\.uber|github\.com/([^s]|s[^e]))`,
-		"leader/redisstore": `gin-gonic|asynq|go\.uber\.org/fx|zookeeper|prometheus`,
-		"httpmw":            `gin-gonic|asynq|go\.uber\.org/fx|go-redis`,
-		"ginmw":             `asynq|go\.uber\.org/fx|go-redis`,
-		"asynqmw":           `gin-gonic|go\.uber\.org/fx`,
-		"fxmodule":          `gin-gonic|asynq`,
+	heavy := regexp.MustCompile(`gin-gonic|asynq|go\.uber\.org/fx|go-redis|zookeeper|pgx|cobra|prometheus|k8s\.io`)
+	for pkg, needs := range map[string][]string{
+		"leader/redisstore": {"go-redis"},
+		"leader/zkstore":    {"zookeeper"},
+		"leader/pgstore":    {"pgx"},
+		"leader/kubestore":  nil,
+		"leader/leadertest": nil,
+		"fence/pgfence":     {"pgx"},
+		"fence/redisfence":  {"go-redis"},
+		"schedule":          nil,
+		"shard":             nil,
+		"httpmw":            nil,
+		"ginmw":             {"gin-gonic"},
+		"asynqmw":           {"asynq", "go-redis"},
+		"fxmodule":          {"go-redis", "go.uber.org/fx"},
 	} {
-		program := fmt.Sprintf("package main\nimport _ %q\nfunc main() {}", module+"/"+pkg)
-		deps := inOtherModule(t, []string{program}, "list", "-deps", "./...")
-		if found := regexp.MustCompile(unwanted).FindString(deps); found != "" || !strings.Contains(deps, module+"/leader\n") {
-			t.Errorf("%s brings in %q:\n%s", pkg, found, deps)
+		deps := goCommand(t, "..", nil, "list", "-deps", "./"+pkg)
+		if found := slices.Compact(slices.Sorted(slices.Values(heavy.FindAllString(deps, -1)))); !slices.Equal(found, needs) {
+			t.Errorf("%s links %q, want %q", pkg, found, needs)
 		}
-		if pkg == "leader/redisstore" {
-			inOtherModule(t, []string{program}, "build", "-o", os.DevNull, "./...")
-		}
+	}
+	modules := goCommand(t, "..", nil, "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", "./leader")
+	if strings.TrimSpace(strings.ReplaceAll(modules, module, "")) != "" {
+		t.Errorf("package leader needs more than the standard library:\n%s", modules)
 	}
 }
 
-// inOtherModule runs the go command on programs in a module that requires ours.
-func inOtherModule(t *testing.T, programs []string, args ...string) string {
+// vetInOtherModule compiles programs in a module that requires ours.
+func vetInOtherModule(t *testing.T, programs []string) {
 	t.Helper()
 	root, err := filepath.Abs("..")
 	testenv.Must(t, err)
@@ -104,16 +128,24 @@ func inOtherModule(t *testing.T, programs []string, args ...string) string {
 	for i, program := range programs {
 		tree[fmt.Sprintf("program%d/main.go", i)] = program
 	}
-	cmd := exec.Command("go", append([]string{args[0], "-mod=mod"}, args[1:]...)...)
-	cmd.Dir, cmd.Env = t.TempDir(), append(os.Environ(), "GOWORK=off")
+	dir := t.TempDir()
 	for name, text := range tree {
-		path := filepath.Join(cmd.Dir, name)
+		path := filepath.Join(dir, name)
 		testenv.Must(t, os.MkdirAll(filepath.Dir(path), 0o700))
 		testenv.Must(t, os.WriteFile(path, []byte(text), 0o600))
 	}
-	out, err := cmd.CombinedOutput()
+	goCommand(t, dir, nil, "vet", "-mod=mod", "./...")
+}
+
+// goCommand runs the go command with further environment variables, and returns its output.
+func goCommand(t *testing.T, dir string, env []string, args ...string) string {
+	t.Helper()
+	var stderr strings.Builder
+	cmd := exec.Command("go", args...)
+	cmd.Dir, cmd.Env, cmd.Stderr = dir, slices.Concat(os.Environ(), []string{"GOWORK=off"}, env), &stderr
+	out, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("go %s: %v\n%s", args[0], err, out)
+		t.Fatalf("%s: %v\n%s", cmd, err, &stderr)
 	}
 	return string(out)
 }

@@ -23,8 +23,7 @@ func BuildReleased(tb testing.TB, dir string) string {
 	run(tb, tree, "tar", "-xf", archive)
 	Must(tb, os.CopyFS(filepath.Join(tree, "program"), os.DirFS(dir)))
 	binary := filepath.Join(tree, "released")
-	// Without -trimpath, the build cache would miss in each new directory.
-	run(tb, tree, "go", "build", "-trimpath", "-o", binary, "./program")
+	run(tb, tree, "go", "build", "-o", binary, "./program")
 	return binary
 }
 
@@ -33,7 +32,7 @@ func Build(tb testing.TB, dir string) string {
 	tb.Helper()
 	Long(tb)
 	binary := filepath.Join(tb.TempDir(), "current")
-	run(tb, dir, "go", "build", "-trimpath", "-o", binary, ".")
+	run(tb, dir, "go", "build", "-o", binary, ".")
 	return binary
 }
 
