@@ -119,6 +119,8 @@ func (c *client) uncordon(ctx context.Context, id string, wait time.Duration) er
 		return fmt.Errorf("the cordon is lifted, but %q has not stood within %v: it is not running, or has paused itself", id, wait)
 	case errors.Is(err, errNoEffect):
 		return errUnknownID(id)
+	case err != nil && lifted:
+		return fmt.Errorf("the cordon is lifted, but %w", err)
 	case err != nil:
 		return err
 	case !lifted:

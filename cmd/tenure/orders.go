@@ -63,8 +63,8 @@ func await(ctx context.Context, wait time.Duration, done func() (bool, error)) e
 		switch {
 		case err == nil && ok:
 			return nil
-		case time.Now().After(deadline) && err != nil:
-			return fmt.Errorf("checking for the effect: %w", err)
+		case time.Now().After(deadline) && err != nil, errors.Is(err, errors.ErrUnsupported):
+			return fmt.Errorf("the effect could not be checked: %w", err)
 		case time.Now().After(deadline):
 			return errNoEffect
 		case !basics.Sleep(ctx, 100*time.Millisecond):

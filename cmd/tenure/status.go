@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -19,8 +20,10 @@ import (
 // A status is a summary with the nodes that could take over.
 type status struct {
 	summary
-	Candidates []candidate `json:"candidates"` // the next one first; for a group, its nodes
+	Candidates []candidate `json:"candidates"` // the next one first; for a group, its nodes; nil if unknown
 	Cordoned   []string    `json:"cordoned"`   // in all elections, since such a node is in no line
+
+	lineErr error // why the candidates are unknown
 }
 
 type candidate struct {
@@ -58,7 +61,10 @@ func statusCommand(g *globals) *cobra.Command {
 // not have is vacant.
 func (c *client) status(ctx context.Context, name string) (s status, found bool, err error) {
 	e, err := c.inspect(ctx, name)
-	if err != nil {
+	if errors.Is(err, errors.ErrUnsupported) && exists(e) {
+		// A narrow Role in Kubernetes shows the record, but refuses its line.
+		return status{summary: summarize(e), lineErr: err}, true, nil
+	} else if err != nil {
 		return s, false, err
 	}
 	s = status{summary: summarize(e), Candidates: candidates(e.Line)}
@@ -102,6 +108,9 @@ func (s status) print() error {
 	}
 	if s.Shards != nil {
 		return printTable(s.spreadRows())
+	}
+	if s.lineErr != nil {
+		return say("The candidates are unknown: " + s.lineErr.Error())
 	}
 	if len(s.Candidates) == 0 {
 		return say("No candidate is in line.")

@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/signal"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -29,7 +27,6 @@ type fullStore interface {
 type client struct {
 	store   fullStore
 	timeout time.Duration
-	noLine  sync.Once // warns of a store that shows records, but refuses their lines
 }
 
 func (g *globals) open() (*client, error) {
@@ -100,10 +97,6 @@ func (c *client) elections(ctx context.Context) (all []leader.Inspection, err er
 func (c *client) inspect(ctx context.Context, name string) (found leader.Inspection, err error) {
 	err = c.ask(ctx, func(ctx context.Context) (err error) {
 		found, err = c.store.Inspect(ctx, name)
-		if errors.Is(err, errors.ErrUnsupported) && exists(found) {
-			c.noLine.Do(func() { slog.Warn("the candidates are unknown", "error", err) })
-			return nil
-		}
 		return err
 	})
 	return found, err

@@ -162,3 +162,12 @@ func TestReleasedNodesAreUnharmed(t *testing.T) {
 		})
 	}
 }
+
+func TestStatusShowsTheLeaderUnderARoleForOneLease(t *testing.T) {
+	t.Parallel()
+	const verbs = "verbs: [get, list, watch, create, update, delete]"
+	o := operator{t, testenv.StartKubernetes(t).Namespace(t, verbs, "resourceNames: [billing]\n    "+verbs).URL()}
+	testenv.Leads(t, o.node("billing", "a"))
+	o.shows(o.try("status", "billing").stdout, "Leader: a", "The candidates are unknown")
+	o.fails("list", "transfer", "billing")
+}
