@@ -1,22 +1,35 @@
 LINT := go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+NEWEST_GO := go1.27.3
+BENCH := go test -run '^$$' -timeout 60m -bench
 
-.PHONY: test lint soak fuzz bench
+.PHONY: servers test test-newest-go lint soak fuzz bench
 
-# Every test, with the race detector, against real servers.
-test:
-	scripts/install-servers redis zookeeper
-	go test -race -parallel 8 ./...
+servers:
+	scripts/install-servers redis zookeeper postgresql pgbouncer kubernetes haproxy nginx
+
+# Every test, against real servers. They mostly wait, so many run at once. With the race
+# detector, compat/kube would compile client-go a second time.
+test: servers
+	go test -race -p 3 -parallel 8 ./...
+	cd compat && go test -race -p 3 -parallel 8 ./asynq ./http ./released && go test -parallel 8 ./kube
+
+test-newest-go:
+	GOTOOLCHAIN=$(NEWEST_GO) go test -short ./...
 
 # The linter's configuration includes gofmt and the tests.
 lint:
-	go mod tidy -diff && go vet -tags soak ./... && $(LINT) run ./...
-	cd bench && go mod tidy -diff && go vet ./... && $(LINT) run ./...
+	for module in . compat bench; do \
+		(cd $$module && go mod tidy -diff && go vet -tags soak ./... && $(LINT) run ./...) || exit; \
+	done
+	GOOS=darwin go build -o /dev/null ./cmd/tenure
+	GOOS=windows go build -o /dev/null ./cmd/tenure
 
-soak:
-	scripts/install-servers redis zookeeper
+soak: servers
 	go test ./leader -run TestSimulation -seeds 1-100000 -v -timeout 30m
 	go test ./leader -run TestMutants -mutants -v -timeout 30m
-	go test -tags soak ./internal/soak -parallel 6 -v -timeout 40m
+	go test -tags soak ./internal/soak -parallel 10 -v -timeout 40m
+	go test -tags soak ./fence/pgfence ./schedule -run 'Paused|WithoutTheFence|TestSoak' -parallel 4 -v
+	go test -tags soak ./leader/kubestore -run AtTheDefaultTTL -v
 
 # Each fuzz test in turn, for 20 s.
 fuzz:
@@ -24,9 +37,11 @@ fuzz:
 		go test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime 20s || exit; \
 	done
 
-bench:
-	scripts/install-servers redis zookeeper etcd
-	cd bench && go test -run '^$$' -bench . -benchtime 1x -timeout 30m -chart ../docs/performance.svg
-	go test -run '^$$' -bench . -benchtime 2s ./leader
-	go test -run '^$$' -bench . -benchtime 10s -timeout 30m ./httpmw
-	go test -run '^$$' -bench Throughput -benchtime 10000x ./asynqmw
+bench: servers
+	scripts/install-servers etcd
+	cd bench && $(BENCH) . -benchtime 1x -chart ../docs/performance.svg
+	cd compat && $(BENCH) . -benchtime 1x ./kube
+	$(BENCH) . -benchtime 2s ./leader ./shard ./httpmw ./fence/... -p 1
+	$(BENCH) Throughput -benchtime 5000x ./asynqmw
+	$(BENCH) 'Delay|Handover' -benchtime 20x ./asynqmw
+	$(BENCH) . -benchtime 3x ./schedule ./cmd/tenure -p 1

@@ -212,7 +212,7 @@ func TestRestartAfterAPanicPauses(t *testing.T) {
 	onFakeTime(t, func(w *world) {
 		a := w.start("a")
 		for range 4 {
-			<-w.crashLoop(a, func() { panic("boom") })
+			w.want(mentions(<-w.crashLoop(a, func() { panic("boom") }), "boom"), "the panic")
 		}
 		w.want(time.Since(w.began) == 3*ttl/10 && a.IsLeader(), "a pause before each run, and a leader")
 	})

@@ -3,7 +3,6 @@ package leader
 import (
 	"context"
 	"log/slog"
-	"time"
 
 	"github.com/tenure/tenure/internal/basics"
 	"github.com/tenure/tenure/internal/control"
@@ -19,11 +18,12 @@ const (
 )
 
 // pollOrders reads an operator's orders until ctx ends, and passes each new version to
-// the electors. While the store fails, the last orders stand.
-func (s *storeState) pollOrders(ctx context.Context, store ValueStore, timeout time.Duration, logger *slog.Logger) {
+// the electors. While the store fails, the last orders stand. It keeps the settings of
+// the Elector that began it, also after that has stopped.
+func (s *storeState) pollOrders(ctx context.Context, store ValueStore, settings config) {
 	var version string
-	for first := true; first || basics.Sleep(ctx, control.PollInterval); first = false {
-		readCtx, cancel := context.WithTimeout(ctx, timeout)
+	for first := true; first || basics.Sleep(ctx, control.PollInterval(settings.renewInterval)); first = false {
+		readCtx, cancel := context.WithTimeout(ctx, settings.requestTimeout())
 		value, err := store.Value(readCtx, control.Key)
 		cancel()
 		if !first && (err != nil || value.Version == version) {
@@ -35,7 +35,7 @@ func (s *storeState) pollOrders(ctx context.Context, store ValueStore, timeout t
 			e.update(func(now instant) { e.obey(now, &orders) })
 		}
 		if err != nil {
-			logger.Warn("ignoring the cordons and transfer requests in the store", "error", err)
+			settings.logger.Warn("ignoring the cordons and transfer requests in the store", "error", err)
 		}
 	}
 }

@@ -20,7 +20,7 @@ func (w *world) plain(election, id string) *leader.Elector {
 
 func (w *world) setValue(key string, data []byte) {
 	w.must(leader.UpdateValue(w.Context(), w.store, key, 0, func([]byte) ([]byte, error) { return data, nil }))
-	w.pass(control.PollInterval)
+	w.pass(control.PollInterval(interval))
 }
 
 func (w *world) order(orders control.Orders) {

@@ -75,7 +75,7 @@ func (r *request) do(ctx context.Context, s Session) (Snapshot, error) {
 }
 
 // requestTimeout leaves a leader time for a second try before its lease ends.
-func (e *Elector) requestTimeout() time.Duration { return min(e.self.TTL/3, 5*time.Second) }
+func (c *config) requestTimeout() time.Duration { return min(c.self.TTL/3, 5*time.Second) }
 
 // send completes r and sends it. It does not wait for the reply.
 func (e *Elector) send(now instant, r *request) {

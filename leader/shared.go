@@ -53,7 +53,7 @@ func newStoreState(key Store, first *Elector) *storeState {
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &storeState{key: key, stopPolling: cancel, electors: map[*Elector]struct{}{}}
 	if values, ok := first.store.(ValueStore); ok {
-		s.poller.Go(func() { s.pollOrders(ctx, values, first.requestTimeout(), first.logger) })
+		s.poller.Go(func() { s.pollOrders(ctx, values, first.config) })
 	} else {
 		s.orders = &control.Orders{}
 	}

@@ -13,15 +13,15 @@ import (
 
 	"github.com/gin-gonic/gin"
 
-	"github.com/tenure/tenure/examples/internal/demo"
 	"github.com/tenure/tenure/ginmw"
+	"github.com/tenure/tenure/internal/openstore"
 	"github.com/tenure/tenure/leader"
 )
 
 // serve is one replica. It prints its address once it knows a leader, and stops
 // gracefully when its standard input is closed.
 func serve(id, url string) error {
-	store, err := demo.OpenStore(url)
+	store, err := openstore.Open(url, "")
 	if err != nil {
 		return err
 	}

@@ -13,11 +13,16 @@ import (
 const (
 	// Key names the value.
 	Key = "control"
-	// PollInterval is how often a process reads it.
-	PollInterval = 2 * time.Second
+	// A process reads it as often as it renews a lease, but within these bounds.
+	minPollInterval, maxPollInterval = 2 * time.Second, 5 * time.Second
 
 	format = 1
 )
+
+// PollInterval returns how often a process with this renew interval reads the value.
+func PollInterval(renewInterval time.Duration) time.Duration {
+	return min(max(renewInterval, minPollInterval), maxPollInterval)
+}
 
 // ErrLaterFormat means that a later release wrote the value, which must not be replaced.
 var ErrLaterFormat = errors.New("the cordons and transfer requests have a later format: upgrade this program")

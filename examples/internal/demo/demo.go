@@ -5,10 +5,6 @@ import (
 	"strings"
 
 	"github.com/alicebob/miniredis/v2"
-
-	"github.com/tenure/tenure/leader"
-	"github.com/tenure/tenure/leader/redisstore"
-	"github.com/tenure/tenure/leader/zkstore"
 )
 
 // Redis returns url, or if that is empty the URL of an embedded Redis that runs
@@ -22,12 +18,4 @@ func Redis(url string) (actualURL string, stop func(), err error) {
 		return "", nil, err
 	}
 	return "redis://" + server.Addr(), server.Close, nil
-}
-
-// OpenStore opens a ZooKeeper or a Redis store, as the scheme of url says.
-func OpenStore(url string) (leader.Store, error) {
-	if strings.HasPrefix(strings.ToLower(strings.TrimSpace(url)), "zk") {
-		return zkstore.Open(url)
-	}
-	return redisstore.Open(url)
 }
