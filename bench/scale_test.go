@@ -180,7 +180,7 @@ func BenchmarkCandidates(b *testing.B) {
 				testenv.Must(b, <-resigned)
 			}
 			requests := countCalls(rdb, "time") // only the script for elections asks the time
-			cordonPolls := float64(n) * float64(time.Since(started)) / float64(control.PollInterval)
+			cordonPolls := float64(n) * float64(time.Since(started)) / float64(control.PollInterval(time.Hour))
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(requests/rounds, "requests/handover")
 			b.ReportMetric((countCalls(rdb, "eval")-requests-cordonPolls)/rounds, "history-requests/handover")

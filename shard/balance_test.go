@@ -135,10 +135,10 @@ func TestACordonedNodeGivesUpItsShards(t *testing.T) {
 	onFakeTime(t, func(t *testing.T, store *memstore.Store) {
 		groups := joinAll(t, store, 3, 12)
 		cordon(t, store, groups[0].ID())
-		time.Sleep(control.PollInterval + moment)
+		time.Sleep(control.PollInterval(ttl/3) + moment)
 		wantEven(t, groups[1:]...)
 		cordon(t, store)
-		time.Sleep(control.PollInterval + moment)
+		time.Sleep(control.PollInterval(ttl/3) + moment)
 		wantEven(t, groups...)
 	})
 }

@@ -34,7 +34,7 @@ const (
 func main() {
 	log.SetFlags(0)
 	url := flag.String("redis", "", "`URL` of a Redis (default: an embedded one)")
-	flag.StringVar(url, "store", "", "`URL` of a Redis or ZooKeeper")
+	flag.StringVar(url, "store", "", "`URL` of any store")
 	flag.Parse()
 
 	var err error
