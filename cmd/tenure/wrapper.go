@@ -78,7 +78,8 @@ func (w *wrapper) runOnce(ctx context.Context) error {
 
 // runInTerm runs the command, and asks it to end if an operator moves the term.
 func (w *wrapper) runInTerm(ctx, work context.Context) error {
-	defer w.e.Stop(work) // The term is then released as the work returns, and no other follows.
+	// Within its own work, Stop only begins. The term is released as the work returns, and no other follows.
+	defer func() { _ = w.e.Stop(work) }()
 	end, err := w.runCommand(ctx, work, leader.Draining(work))
 	switch {
 	case err != nil:
