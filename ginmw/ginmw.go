@@ -1,7 +1,7 @@
 // Package ginmw sends Gin's requests to the leader:
 //
-//	leader := ginmw.New(e)
-//	router.Use(leader.Only())
+//	guard := ginmw.New(e)
+//	router.Use(guard.Only())
 //
 // It is package httpmw in Gin's shape, with the same promise and limits. Gin
 // applies middleware only to the routes and groups that are made after it. The context
@@ -76,13 +76,16 @@ func WithTransport(t http.RoundTripper) Option { return httpmw.WithTransport(t) 
 // WithLogger is [httpmw.WithLogger].
 func WithLogger(l *slog.Logger) Option { return httpmw.WithLogger(l) }
 
-// Only goes on only on the leader; any other node answers 503. See [httpmw.Guard.Only].
+// Only runs the rest of the chain on the leader. Any other node answers 503.
+// See [httpmw.Guard.Only].
 func (g *Guard) Only() gin.HandlerFunc { return g.adapt(g.guard.Only) }
 
-// Redirect goes on only on the leader; any other node answers 307. See [httpmw.Guard.Redirect].
+// Redirect runs the rest of the chain on the leader. Any other node answers 307.
+// See [httpmw.Guard.Redirect].
 func (g *Guard) Redirect() gin.HandlerFunc { return g.adapt(g.guard.Redirect) }
 
-// Proxy goes on only on the leader; any other node forwards. See [httpmw.Guard.Proxy].
+// Proxy runs the rest of the chain on the leader. Any other node forwards the request.
+// See [httpmw.Guard.Proxy].
 func (g *Guard) Proxy() gin.HandlerFunc { return g.adapt(g.guard.Proxy) }
 
 // Status shows this node's view of the election. See [httpmw.Guard.Status].

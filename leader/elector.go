@@ -18,7 +18,8 @@ var (
 	ErrLeadershipLost = errors.New("leader: leadership lost")
 	// ErrFenced means that a write was refused, because a later term has already written.
 	ErrFenced = errors.New("leader: a later term has already written")
-	// ErrNotStarted is the error in the [Status] of an Elector that has yet to be started.
+	// ErrNotStarted means that the Elector has yet to be started. Until then it is also
+	// the error in its [Status].
 	ErrNotStarted = errors.New("leader: the elector is not started: call Start or Run")
 	// ErrStopped means that the Elector has been stopped.
 	ErrStopped = errors.New("leader: the elector is stopped")

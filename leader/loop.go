@@ -24,8 +24,9 @@ var errPanicked = errors.New("a function of WhileLeader has panicked, and WhileL
 // [Elector.Do] is running, since nobody leads while that drains. So the election keeps
 // a leader when fn fails everywhere.
 //
-// If fn panics, the node hands over if it can, and the panic goes on. Until the next
-// call of WhileLeader, the node acts as if fn failed in each of its terms.
+// If fn panics, the node hands over if another candidate is in line, and the panic goes
+// on. Until the next call of WhileLeader, with any function, the node acts as if fn failed
+// in each of its terms.
 func (e *Elector) WhileLeader(ctx context.Context, fn func(context.Context) error) error {
 	if fn == nil {
 		return errNilFunction

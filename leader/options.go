@@ -57,7 +57,7 @@ func WithAddress(address string) Option {
 
 // WithTTL sets the length of a lease, from 100 ms to 24 h; the default is 5 s.
 // A crashed leader is replaced after one TTL. A leader that cannot reach the
-// store for about 60% of it may lose its term.
+// store for more than about half of it may lose its term.
 func WithTTL(ttl time.Duration) Option {
 	return func(c *config) error {
 		if ttl < minTTL || ttl > maxTTL {
@@ -82,7 +82,8 @@ func WithRenewInterval(d time.Duration) Option {
 }
 
 // WithDrainTimeout sets how long a leader that steps down waits for its work
-// before cancelling it; the default is 5 s. No node admits work meanwhile.
+// before cancelling it; the default is 5 s. No node admits work meanwhile. Zero
+// cancels the work at once, and any other timeout must be at least 1 ms.
 func WithDrainTimeout(d time.Duration) Option {
 	return func(c *config) error {
 		if d < 0 {

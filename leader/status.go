@@ -12,7 +12,7 @@ import (
 type Info struct {
 	ID      string
 	Address string // "http://host:port" or "https://host:port"; empty if it has none
-	Token   int64  // zero for a node that runs a classic recipe
+	Token   int64  // zero for a leader that runs a classic recipe or client-go
 }
 
 // A Role is a node's part in its election.
@@ -43,7 +43,7 @@ const (
 	ReasonStopped     Reason = "stopped"
 	ReasonPaused      Reason = "paused"
 	ReasonCordoned    Reason = "cordoned"      // an operator keeps this node from leading
-	ReasonWorkFailed  Reason = "work_failed"   // a function of WhileLeader failed
+	ReasonWorkFailed  Reason = "work_failed"   // a function of WhileLeader failed or panicked
 	ReasonExpired     Reason = "lease_expired" // no renewal came through in time
 	ReasonSuperseded  Reason = "superseded"    // the store names another leader
 

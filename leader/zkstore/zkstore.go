@@ -73,7 +73,8 @@ func (c *config) acl() []zk.ACL {
 // leaderACL returns the ACL of the leader's znode.
 func (c *config) leaderACL() []zk.ACL { return append(c.acl(), leaderMark) }
 
-// A Store serves any number of elections over one connection.
+// A Store serves any number of elections over one connection. It is also a
+// [leader.ValueStore] and a [leader.Inspector].
 type Store struct {
 	config
 	name  string // the URL without credentials
