@@ -76,7 +76,33 @@ func newRoot() *cobra.Command {
 		transferCommand(g), cordonCommand(g), uncordonCommand(g),
 	)
 	root.AddCommand(runCommands(g)...)
+
+	// Cobra takes the word after a flag that it does not know for the flag's value, as in "--json list".
+	for _, name := range []string{"json", "force", "verbose"} {
+		root.Flags().Bool(name, false, "")
+		root.Flags().Lookup(name).Hidden = true
+	}
+	refuseUnknownTopics(root)
 	return root
+}
+
+// refuseUnknownTopics makes help and completion fail on an argument that they do not
+// know. By default they succeed, and help repeats it with any password in it.
+func refuseUnknownTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, topic []string) error {
+				_, _, err := root.Find(topic)
+				return err
+			}
+		case "completion":
+			// Cobra checks the arguments only of a command that can run.
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+	}
 }
 
 func version() string {

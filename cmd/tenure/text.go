@@ -18,8 +18,8 @@ import (
 var stderr io.Writer = redactor{os.Stderr}
 
 var (
-	urlPassword   = regexp.MustCompile(`(://[^:/@\s]*:)\S*@`)
-	namedPassword = regexp.MustCompile(`(?i)(password=)[^&\s"]+`)
+	urlPassword   = regexp.MustCompile(`(://[^:/\s]*:)(?:\S*|[^"@\n]*)@`)
+	namedPassword = regexp.MustCompile(`(?i)(password *= *)[^&\s"]+`)
 )
 
 type redactor struct{ w io.Writer }
