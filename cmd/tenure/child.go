@@ -119,7 +119,7 @@ func (w *wrapper) leaseLeft(work context.Context) time.Duration {
 // startKeeper starts this program again in a session of its own, out of reach of a signal
 // to the wrapper's process group.
 func startKeeper(ttl time.Duration, command, env []string) (*child, error) {
-	self, err := os.Executable()
+	self, err := ownProgram()
 	if err != nil {
 		return nil, err
 	}
@@ -130,6 +130,7 @@ func startKeeper(ttl time.Duration, command, env []string) (*child, error) {
 	defer keeperOut.Close()
 	c.orders, c.reports = orders, reports
 
+	c.keeper.Args[0] = os.Args[0] // This is the name that ps shows.
 	c.keeper.Env = append(os.Environ(), env...)
 	c.keeper.Stdin, c.keeper.Stdout, c.keeper.Stderr = os.Stdin, os.Stdout, os.Stderr
 	c.keeper.ExtraFiles = []*os.File{keeperIn, keeperOut}

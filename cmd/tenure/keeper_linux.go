@@ -7,3 +7,6 @@ import "syscall"
 func commandAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 }
+
+// ownProgram returns a path to this very program, even after an upgrade has replaced or removed its file.
+func ownProgram() (string, error) { return "/proc/self/exe", nil }

@@ -104,7 +104,7 @@ func run(g *globals, f runFlags, onSchedule bool, name string, command []string)
 
 	ctx, stop := context.WithCancelCause(context.Background())
 	defer stop(nil)
-	w := &wrapper{e: e, command: command, ttl: f.ttl, signals: relaySignals(stop)}
+	w := &wrapper{e: e, command: command, ttl: f.ttl, signals: relaySignals(stop), stop: stop}
 	serve := w.runOnce
 	if onSchedule {
 		if serve, err = w.scheduled(f.cron, f.catchUp); err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -197,4 +198,37 @@ func TestCronLeavesACutOffTickToTheNextHostAndGoesOnAfterAFailure(t *testing.T) 
 		t.Fatalf("the ticks are %q", lines)
 	}
 	o.shows(second.Output(), "exited with code 9")
+}
+
+func TestCronLeavesTheTickToTheNextHostWhenTheKeeperDies(t *testing.T) {
+	o, _ := onRedis(t)
+	j := newJournal(t)
+	first := o.wrap("a", j, `echo $PPID >"$0.keeper"; echo $TENURE_TICK >>"$0"; exec sleep 600`, "--cron", "@every 1s")
+	j.await(1)
+	o.wrap("b", j, `echo $TENURE_TICK >>"$0"`, "--cron", "@every 1s")
+	o.awaitLine("job", 1)
+	keeper, err := strconv.Atoi(journal{t, j.path + ".keeper"}.lines()[0])
+	testenv.Must(t, err)
+	testenv.Must(t, syscall.Kill(keeper, syscall.SIGKILL))
+	j.await(2)
+	if lines := j.lines(); lines[0] != lines[1] {
+		t.Fatalf("the ticks are %q", lines)
+	}
+	if code := o.exitCode(first); code != exitOwnFailure {
+		t.Fatalf("the wrapper exited with %d", code)
+	}
+}
+
+func TestCronGoesOnAfterAnUpgradeRemovesTheProgram(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux can start a program whose file is gone")
+	}
+	o, _ := onRedis(t)
+	j := newJournal(t)
+	cmd := o.command("run", "job", "--ttl", ttl.String(), "--cron", "@every 1s", "--", "sh", "-c", `echo $TENURE_TICK >>"$0"`, j.path)
+	cmd.Path = filepath.Join(t.TempDir(), "tenure")
+	testenv.Must(t, os.Link(program, cmd.Path))
+	testenv.Start(t, cmd)
+	testenv.Must(t, os.Remove(cmd.Path))
+	j.await(2)
 }

@@ -28,6 +28,7 @@ type wrapper struct {
 	command []string
 	ttl     time.Duration
 	signals <-chan syscall.Signal // for the command
+	stop    context.CancelCauseFunc
 }
 
 // catchSignals leaves a signal ignored if it is, as under nohup, so that the command inherits that.
@@ -92,7 +93,7 @@ func (w *wrapper) runInTerm(ctx, work context.Context) error {
 	return exitError{code: end.Code}
 }
 
-// scheduled returns a function that runs the command at each tick, until a signal stops it.
+// scheduled returns a function that runs the command at each tick, until it is stopped.
 func (w *wrapper) scheduled(spec string, catchUp int) (func(context.Context) error, error) {
 	s := schedule.New(w.e)
 	var stopped context.Context
@@ -123,9 +124,12 @@ func (w *wrapper) runTick(ctx, work context.Context, tick time.Time) error {
 	if err == nil && end.Code == 0 {
 		return nil
 	}
+	if err != nil {
+		w.stop(err) // A host that cannot keep a command must not use up the ticks.
+	}
 	if ctx.Err() != nil {
-		// The signal cut the command off. Stop with a context that has ended cancels the work,
-		// which leaves the tick for the next leader.
+		// The command was cut off. Stop with a context that has ended cancels the work, which
+		// leaves the tick for the next leader.
 		_ = w.e.Stop(ctx)
 	}
 	if err == nil {
