@@ -45,32 +45,22 @@ func (c *client) cordon(ctx context.Context, id string, force bool, wait time.Du
 	// The checks are part of the change, so that two operators cannot cordon one each of the last two.
 	var added bool
 	err = c.changeOrders(ctx, func(o *control.Orders) error {
-		added = !o.Cordons(id)
-		if !added {
+		added = false
+		if o.Cordons(id) {
 			return nil
 		}
 		if len(joined) == 0 {
 			return errUnknownID(id)
 		}
 		o.Cordoned = append(o.Cordoned, id)
-		if force {
-			return nil
+		if err := checkSomebodyStands(joined, o); err != nil && !force {
+			return err
 		}
-		return checkSomebodyStands(joined, o)
+		added = true // The store may take the write even if its reply is lost.
+		return nil
 	})
-	if err != nil {
-		return err
-	}
-
-	err = await(ctx, wait, func() (bool, error) {
-		remaining, err := c.reinspect(ctx, joined, id)
-		if err == nil {
-			joined = remaining
-		}
-		return len(joined) == 0, err
-	})
-	if errors.Is(err, errNoEffect) {
-		err = fmt.Errorf("%q has not left %q within %v: it may still be draining (see --wait), or run a release that ignores cordons", id, joined[0].Name, wait)
+	if err == nil {
+		err = c.awaitDeparture(ctx, joined, id, wait)
 	}
 	switch {
 	case err == nil:
@@ -83,6 +73,21 @@ func (c *client) cordon(ctx context.Context, id string, force bool, wait time.Du
 		return fmt.Errorf("%w; the cordon stays, since lifting it failed: %w", err, liftErr)
 	}
 	return fmt.Errorf("%w; the cordon is lifted", err)
+}
+
+// awaitDeparture waits until the node has left all these elections.
+func (c *client) awaitDeparture(ctx context.Context, joined []leader.Inspection, id string, wait time.Duration) error {
+	err := await(ctx, wait, func() (bool, error) {
+		remaining, err := c.reinspect(ctx, joined, id)
+		if err == nil {
+			joined = remaining
+		}
+		return len(joined) == 0, err
+	})
+	if errors.Is(err, errNoEffect) {
+		return fmt.Errorf("%q has not left %q within %v: it may still be draining (see --wait), or run a release that ignores cordons", id, joined[0].Name, wait)
+	}
+	return err
 }
 
 // checkSomebodyStands returns an error if the cordons leave one of the elections without

@@ -3,9 +3,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"os/exec"
 	"strings"
 	"testing"
@@ -47,6 +50,24 @@ func TestLastCandidateNeedsForceAndACordonOutlastsARestart(t *testing.T) {
 	o.succeeds("uncordon", "a")
 	testenv.Leads(t, restarted)
 	o.shows(o.succeeds("uncordon", "a"), "was not cordoned")
+}
+
+// lostReplies is a store that takes each write of a value, and then fails.
+type lostReplies struct{ fullStore }
+
+func (s lostReplies) SwapValue(ctx context.Context, key, version string, data []byte, keep time.Duration) (leader.Value, error) {
+	_, err := s.fullStore.SwapValue(ctx, key, version, data, keep)
+	return leader.Value{}, cmp.Or(err, io.ErrUnexpectedEOF)
+}
+
+func TestCordonWhoseReplyIsLostDoesNotStay(t *testing.T) {
+	o, _ := onRedis(t)
+	o.nodes("billing", "a", "b")
+	c := &client{store: lostReplies{o.open()}, timeout: time.Minute}
+	err := c.cordon(t.Context(), "b", false, time.Minute)
+	if cordoned := o.status("billing").Cordoned; !errors.Is(err, io.ErrUnexpectedEOF) || len(cordoned) > 0 {
+		t.Fatalf("cordon returned %v, and left %q cordoned", err, cordoned)
+	}
 }
 
 func TestCorruptValuesStopNoElection(t *testing.T) {
