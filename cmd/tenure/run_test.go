@@ -89,6 +89,9 @@ func TestTwoCopiesNeverRun(t *testing.T) {
 			if code := o.exitCode(first); code != c.code {
 				t.Fatalf("the wrapper exited with %d, want %d", code, c.code)
 			}
+			if strings.Contains(first.Output(), "_leader)") {
+				t.Fatalf("the wrapper does not name what ended its term:\n%s", first.Output())
+			}
 		})
 	}
 }

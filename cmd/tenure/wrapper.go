@@ -85,6 +85,8 @@ func (w *wrapper) runInTerm(ctx, work context.Context) error {
 	switch {
 	case err != nil:
 		return err
+	case work.Err() != nil: // The status may already tell of the next leader.
+		return exitError{exitTermEnded, fmt.Errorf("the term ended before the command did: %w", context.Cause(work))}
 	case !w.e.IsLeader():
 		return exitError{exitTermEnded, fmt.Errorf("the term ended before the command did (%s)", w.e.Status().Reason)}
 	case end.Killed:
