@@ -33,7 +33,7 @@ func (g *shardGroup) joinAndLeave(extra *child) (join, leave rebalance) {
 // BenchmarkShardMoves goes from three nodes to four and back, by turns on Redis and with
 // Kafka's group protocol.
 func BenchmarkShardMoves(b *testing.B) {
-	const rounds = 11
+	const rounds = 21
 	addr := testenv.FreeAddr(b)
 	port := must(strconv.Atoi(addr[len("127.0.0.1:"):]))
 	broker := must(kfake.NewCluster(kfake.Ports(port), kfake.SeedTopics(usualShards, "tenants")))

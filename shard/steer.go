@@ -32,7 +32,7 @@ func (b *balancer) steer(ctx context.Context, willing bool) (moves int, again ti
 	settled, leased := slices.Equal(p.owner, owners), b.roster.leased()
 
 	// If this node leaves a group at rest, the next in line for each shard is its planned owner.
-	successorsStand := !willing && !b.restingSince.IsZero() && time.Since(b.restingSince) > b.TTL/20
+	successorsStand := !willing && !b.restingSince.IsZero() && time.Since(b.restingSince) > b.sweepTime()
 	switch {
 	case !settled:
 		b.restingSince = time.Time{}
@@ -45,7 +45,7 @@ func (b *balancer) steer(ctx context.Context, willing bool) (moves int, again ti
 
 	// A change of members changes most successors. They wait a moment for the moves, which
 	// need the store more urgently.
-	again = time.Until(b.changedAt.Add(b.TTL / 20))
+	again = time.Until(b.changedAt.Add(b.sweepTime()))
 	movesFirst := !settled && again > 0
 	if !movesFirst {
 		again = b.TTL
@@ -83,6 +83,11 @@ func (b *balancer) steer(ctx context.Context, willing bool) (moves int, again ti
 		b.move(ctx, i, to)
 	}
 	return moves, again
+}
+
+// sweepTime returns how long a store may take over a request or two for every shard.
+func (b *balancer) sweepTime() time.Duration {
+	return min(max(time.Duration(len(b.shards))*time.Millisecond, b.TTL/20), b.TTL/2)
 }
 
 // reserveDelay returns how long a shard must be free to take before this node stands for it
