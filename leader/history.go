@@ -5,7 +5,16 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/tenure/tenure/internal/basics"
 	"github.com/tenure/tenure/internal/history"
+)
+
+const (
+	// startDelay lets the leader before write its term's end first, since both change one value.
+	startDelay = 10 * time.Millisecond
+	// maxHistoryWrites bounds those under way on one store, so that thousands of
+	// handovers at once neither fill the memory nor crowd out the elections.
+	maxHistoryWrites = 128
 )
 
 // recordStart adds t to the election's history, and ends the term that it was taken from.
@@ -16,26 +25,34 @@ func (e *Elector) recordStart(now instant, t *term) {
 		lastRenewal := start.Add(from.renewedAt - now.mono)
 		terms = append(terms, history.Term{Token: from.token, Leader: from.id, End: lastRenewal, Reason: string(ReasonExpired)})
 	}
-	e.record(terms...)
+	e.record(t, startDelay, terms...)
 }
 
 // recordEnd writes when and why t ended. If the store is failing, the next leader
 // writes what it can tell, and Stop does not wait for one more timeout.
 func (e *Elector) recordEnd(t *term) {
 	if e.requests.err == nil {
-		e.record(history.Term{Token: t.token, Leader: e.self.ID, End: t.closedAt, Reason: string(t.closedFor)})
+		e.record(t, 0, history.Term{Token: t.token, Leader: e.self.ID, End: t.closedAt, Reason: string(t.closedFor)})
 	}
 }
 
 // record merges terms into the history in the background, so that no handover waits for it.
-func (e *Elector) record(terms ...history.Term) {
+// It begins after the delay, or when t ends.
+func (e *Elector) record(t *term, delay time.Duration, terms ...history.Term) {
 	store, ok := e.store.(ValueStore)
 	if !ok || e.steering != nil {
 		return
 	}
 	e.background.Go(func() {
+		basics.Sleep(t.open, delay)
 		ctx, cancel := context.WithTimeout(context.Background(), 2*e.requestTimeout())
 		defer cancel()
+		select {
+		case e.shared.historyWrites <- struct{}{}:
+			defer func() { <-e.shared.historyWrites }()
+		case <-ctx.Done():
+			return
+		}
 		merge := func(old []byte) ([]byte, error) { return history.Merge(old, terms...) }
 		if err := UpdateValue(ctx, store, history.Key(e.name), history.Keep, merge); err != nil {
 			e.update(func(instant) { e.log(slog.LevelDebug, "the history was not written", slog.Any("error", err)) })

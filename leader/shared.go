@@ -18,6 +18,8 @@ type storeState struct {
 	stopPolling context.CancelFunc
 	poller      sync.WaitGroup
 
+	historyWrites chan struct{} // a semaphore
+
 	// The rest is guarded by storeStates.
 	electors map[*Elector]struct{}
 	orders   *control.Orders // nil until the first poll is over
@@ -52,6 +54,7 @@ func shareStore(e *Elector) *storeState {
 func newStoreState(key Store, first *Elector) *storeState {
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &storeState{key: key, stopPolling: cancel, electors: map[*Elector]struct{}{}}
+	s.historyWrites = make(chan struct{}, maxHistoryWrites)
 	if values, ok := first.store.(ValueStore); ok {
 		s.poller.Go(func() { s.pollOrders(ctx, values, first.config) })
 	} else {

@@ -113,7 +113,7 @@ var mutants = []mutant{
 	{"no pause while the store evicts", "request.go", "r.losses > maxLosses", "false"},
 	{"a crashed holder is named as leader", "view.go", "v.writtenAt+r.TTL", "now.mono+r.TTL"},
 	{"a record of unknown age is fresh", "view.go", "case atMost < s.TTL:", "case true:"},
-	{"a request times out on a slow link", "request.go", "min(e.self.TTL/3, 5*time.Second)", "e.self.TTL / 11"},
+	{"a request times out on a slow link", "request.go", "min(c.self.TTL/3, 5*time.Second)", "c.self.TTL / 11"},
 	{"a function that fails everywhere leaves no leader", "campaign.go", "case e.mayLead() && now.mono >= e.claimAt(now):", "case e.standing(now) && now.mono >= e.claimAt(now):"},
 	{"a paused node leads", "campaign.go", "e.stopping || e.paused ||", "e.stopping ||"},
 }

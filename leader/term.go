@@ -151,7 +151,9 @@ func (e *Elector) checkTerm(now instant) {
 		t.loseLease(now, ReasonExpired)
 	case t.admits() || t.drained() || now.mono < t.deadline:
 	case t.active():
-		e.log(slog.LevelWarn, "cancelling work that outlasted the drain timeout", slog.Duration("timeout", e.drainTimeout))
+		if e.drainTimeout > 0 {
+			e.log(slog.LevelWarn, "cancelling work that outlasted the drain timeout", slog.Duration("timeout", e.drainTimeout))
+		}
 		t.abort(now, reasonDrainTimeout)
 	default:
 		t.deadline = never

@@ -41,7 +41,13 @@ func (s *socket) Write(p []byte) (int, error) {
 		default:
 		}
 	}
-	return s.Conn.Write(p)
+	// The client must not see the error. While it is being closed it would answer the
+	// call a third time, on a channel with room for two, and block for ever.
+	if _, err := s.Conn.Write(p); err != nil {
+		s.drop(errHungUp)
+		_ = s.Close()
+	}
+	return len(p), nil
 }
 
 func (s *socket) dial(string, string, time.Duration) (net.Conn, error) {
