@@ -26,15 +26,16 @@ lint:
 
 soak: servers
 	go test ./leader -run TestSimulation -seeds 1-100000 -v -timeout 30m
+	go test ./shard -run TestSimulation -seeds 1-2000 -v -timeout 30m
 	go test ./leader -run TestMutants -mutants -v -timeout 30m
 	go test -tags soak ./internal/soak -parallel 10 -v -timeout 40m
 	go test -tags soak ./fence/pgfence ./schedule -run 'Paused|WithoutTheFence|TestSoak' -parallel 4 -v
 	go test -tags soak ./leader/kubestore -run AtTheDefaultTTL -v
 
-# Each fuzz test in turn, for 20 s.
+# Each fuzz test in turn.
 fuzz:
 	grep -ro --include='*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
-		go test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime 20s || exit; \
+		go test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime 100000x || exit; \
 	done
 
 bench: servers

@@ -38,6 +38,7 @@ func showAsynq(ctx context.Context, rdb *redis.Client, out io.Writer) error {
 			return err
 		}
 		defer srv.Shutdown()
+		defer e.Stop(ctx) // The elector stops first, so that it hands over while the server still runs.
 	}
 
 	client := asynq.NewClientFromRedisClient(rdb)

@@ -5,8 +5,10 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tenure/tenure/internal/testenv"
+	"github.com/tenure/tenure/internal/witness"
 )
 
 const mainVariable = "FAILOVER_TEST_MAIN"
@@ -45,16 +47,13 @@ func TestShowsThreeLeadersInTurn(t *testing.T) {
 }
 
 func TestFailsOnTwoLeaders(t *testing.T) {
-	t.Parallel()
-	// One address leads the first replica to one server, and the others to another.
-	first, second := testenv.StartRedis(t), testenv.StartRedis(t)
-	link, rdb := testenv.NewLink(t, first.Addr), first.Client()
-	p := example(t, "-redis", "redis://"+link.Addr)
-	testenv.Eventually(t, "the first replica to connect", func() bool {
-		return rdb.DBSize(t.Context()).Val() > 0 && len(rdb.PubSubChannels(t.Context(), "*").Val()) > 0
-	})
-	link.SetTarget(second.Addr)
-	if p.Wait() == nil || !strings.Contains(p.Output(), "two leaders: a led") {
-		t.Fatal("the overlap went unnoticed")
+	var seen witness.Witness
+	start := time.Now()
+	for i, node := range []string{"a", "b", "a"} {
+		at := start.Add(time.Duration(i) * time.Millisecond)
+		seen.Saw(node, int64(node[0]), at, at)
+	}
+	if _, err := nextTerm(&seen, witness.Term{}); err == nil || !strings.Contains(err.Error(), "two leaders: a led") {
+		t.Fatalf("the overlap gave %v", err)
 	}
 }

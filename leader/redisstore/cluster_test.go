@@ -18,6 +18,7 @@ import (
 func TestSuiteOnCluster(t *testing.T) {
 	t.Parallel()
 	c := testenv.StartCluster(t)
+	c.SetNodeTimeout(60_000) // On a busy machine the Cluster would fail over by itself, and lose the records.
 	runSuite(t, c.Client(), func() (*redisstore.Store, error) { return redisstore.Open(c.URL()) })
 }
 
@@ -37,6 +38,7 @@ func TestClusterFailover(t *testing.T) {
 func TestSlotMigration(t *testing.T) {
 	t.Parallel()
 	c := testenv.StartCluster(t)
+	c.SetNodeTimeout(60_000)
 	f, token := startFleet(t, c.URL(), c.URL())
 	home := c.Primary(key)
 	away := c.Members[(slices.Index(c.Members, home)+1)%3]
