@@ -1,26 +1,29 @@
 LINT := go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 NEWEST_GO := go1.27.3
+# The tests mostly wait, so many run at once. Vetting them is left to lint.
+TEST := go test -vet=off -parallel 8
 BENCH := go test -run '^$$' -timeout 60m -bench
 
-.PHONY: servers test test-newest-go lint soak fuzz bench
+.PHONY: servers test test-newest-go lint cross-build soak fuzz bench
 
 servers:
 	scripts/install-servers redis zookeeper postgresql pgbouncer kubernetes haproxy nginx
 
-# Every test, against real servers. They mostly wait, so many run at once. With the race
-# detector, compat/kube would compile client-go a second time.
+# Every test, against real servers. With the race detector, compat/kube would compile
+# client-go a second time.
 test: servers
-	go test -race -p 3 -parallel 8 ./...
-	cd compat && go test -race -p 3 -parallel 8 ./asynq ./http ./released && go test -parallel 8 ./kube
+	$(TEST) -race ./...
+	cd compat && $(TEST) -race ./asynq ./http ./released && $(TEST) ./kube
 
 test-newest-go:
-	GOTOOLCHAIN=$(NEWEST_GO) go test -short ./...
+	GOTOOLCHAIN=$(NEWEST_GO) $(TEST) -short ./...
 
-# The linter's configuration includes gofmt and the tests.
+# The linter's configuration includes go vet, gofmt and the tests.
 lint:
-	for module in . compat bench; do \
-		(cd $$module && go mod tidy -diff && go vet -tags soak ./... && $(LINT) run ./...) || exit; \
-	done
+	go vet -tags soak ./...
+	for module in . compat bench; do (cd $$module && go mod tidy -diff && $(LINT) run ./...) || exit; done
+
+cross-build:
 	GOOS=darwin go build -o /dev/null ./cmd/tenure
 	GOOS=windows go build -o /dev/null ./cmd/tenure
 

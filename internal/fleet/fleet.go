@@ -26,6 +26,8 @@ type Fleet struct {
 	Nodes []*Node
 	// ExpectOverlap is for tests that take a safeguard out, and call Check themselves.
 	ExpectOverlap bool
+	// Interval is that of the nodes that start from now on. The default spares the processor.
+	Interval time.Duration
 
 	tb testing.TB
 }
@@ -42,7 +44,7 @@ type Node struct {
 
 // New returns a fleet without nodes.
 func New(tb testing.TB) *Fleet {
-	f := &Fleet{tb: tb}
+	f := &Fleet{Interval: 5 * time.Millisecond, tb: tb}
 	tb.Cleanup(func() {
 		if err := f.Check(); err != nil && !f.ExpectOverlap {
 			tb.Error(err)
@@ -63,7 +65,7 @@ func (f *Fleet) Start(url string, ttl time.Duration) *Node {
 // StartProgram is Start for any binary that calls [Main], also one of the last release.
 func (f *Fleet) StartProgram(binary, url string, ttl time.Duration) *Node {
 	f.tb.Helper()
-	n := &Node{fleet: f, Config: Config{ID: fmt.Sprint("node-", len(f.Nodes)), URL: url, TTL: ttl}}
+	n := &Node{fleet: f, Config: Config{ID: fmt.Sprint("node-", len(f.Nodes)), URL: url, TTL: ttl, Interval: f.Interval}}
 	config, err := json.Marshal(n.Config)
 	testenv.Must(f.tb, err)
 	cmd := testenv.Self(configVariable + "=" + string(config))

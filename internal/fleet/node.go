@@ -19,6 +19,8 @@ type Config struct {
 	ID  string
 	URL string // for the function given to Main
 	TTL time.Duration
+	// Interval is how often it asks whether it leads, and so the shortest overlap that shows for certain.
+	Interval time.Duration
 }
 
 // Main runs the process as a node if a Fleet started it, and otherwise returns.
@@ -35,7 +37,7 @@ func Main(open func(url string) (leader.Store, error)) {
 	os.Exit(0)
 }
 
-// runNode prints a line about every millisecond in which it is told that it leads.
+// runNode prints a line for each interval in which it is told that it leads.
 func runNode(text string, open func(url string) (leader.Store, error)) error {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGUSR1)
@@ -61,7 +63,7 @@ func runNode(text string, open func(url string) (leader.Store, error)) error {
 		}
 	}()
 	go func() {
-		for range time.Tick(time.Millisecond) {
+		for range time.Tick(c.Interval) {
 			before := time.Now()
 			_ = e.Do(ctx, func(ctx context.Context) error { // fails on a follower
 				token, _ := leader.Token(ctx)

@@ -98,6 +98,7 @@ func TestRandomFaults(t *testing.T) {
 
 func soak(t *testing.T, top topology) {
 	f, random := fleet.New(t), rand.New(rand.NewPCG(*seed, 0))
+	f.Interval = time.Millisecond
 	wait := func(upTo time.Duration) { time.Sleep(time.Duration(random.Int64N(int64(upTo)))) }
 	seats := []*seat{top.newSeat(), top.newSeat(), top.newSeat()}
 	for i, s := range seats {

@@ -24,11 +24,12 @@ func Long(tb testing.TB) {
 	}
 }
 
-// Eventually waits for cond, and fails the test if it does not come true.
+// Eventually waits for cond, and fails the test if it does not come true. It looks
+// less often as the wait grows, so that many waiting tests do not starve the servers.
 func Eventually(tb testing.TB, what string, cond func() bool) {
 	tb.Helper()
-	for deadline := time.Now().Add(Patience); !cond(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	for began := time.Now(); !cond(); time.Sleep(min(2*time.Millisecond+time.Since(began)/20, 50*time.Millisecond)) {
+		if time.Since(began) > Patience {
 			tb.Fatalf("gave up waiting for %s", what)
 		}
 	}
