@@ -48,4 +48,5 @@ bench: servers
 	$(BENCH) . -benchtime 2s ./leader ./shard ./httpmw ./fence/... -p 1
 	$(BENCH) Throughput -benchtime 5000x ./asynqmw
 	$(BENCH) 'Delay|Handover' -benchtime 20x ./asynqmw
-	$(BENCH) . -benchtime 3x ./schedule ./cmd/tenure -p 1
+	$(BENCH) . -benchtime 1x ./schedule
+	$(BENCH) . -benchtime 3x ./cmd/tenure

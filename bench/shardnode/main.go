@@ -88,10 +88,9 @@ func main() {
 		case "usage":
 			var usage syscall.Rusage
 			check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-			if runtime.GOOS == "linux" {
-				usage.Maxrss *= 1024
-			}
-			fmt.Println(usage.Utime.Nano()+usage.Stime.Nano(), usage.Maxrss)
+			var memory runtime.MemStats // On Linux, Maxrss would start at that of the parent.
+			runtime.ReadMemStats(&memory)
+			fmt.Println(usage.Utime.Nano()+usage.Stime.Nano(), memory.Sys)
 		}
 	}
 }

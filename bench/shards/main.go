@@ -73,9 +73,8 @@ func main() {
 		}
 		var usage syscall.Rusage
 		check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-		if runtime.GOOS == "linux" {
-			usage.Maxrss *= 1024
-		}
-		fmt.Println(leads, ended, usage.Maxrss, usage.Utime.Nano()+usage.Stime.Nano())
+		var memory runtime.MemStats // On Linux, Maxrss would start at that of the parent.
+		runtime.ReadMemStats(&memory)
+		fmt.Println(leads, ended, memory.Sys, usage.Utime.Nano()+usage.Stime.Nano())
 	}
 }
