@@ -152,6 +152,8 @@ func TestFailingNodesYieldToAHealthyOneOfLowerPriority(t *testing.T) {
 		w.runLoop(b, &failing)
 		w.runLoop(c, &healthy)
 		w.runLoop(a, &failing)
+		// A node leaves the line just after its release, so b may hand the term back to a once.
+		w.pass(ttl / 10)
 		w.wantLeader(c, a, b)
 		w.pass(20 * ttl)
 		w.want(c.IsLeader() && c.Stats().TermsBegun == 1, "it to stay")
