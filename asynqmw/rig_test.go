@@ -13,9 +13,9 @@ import (
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
-	"go.uber.org/goleak"
 
 	"github.com/tenure/tenure/asynqmw"
+	"github.com/tenure/tenure/internal/leaks"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/memstore"
@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 	if plan := os.Getenv(crashVariable); plan != "" {
 		crashingNode(plan)
 	}
-	goleak.VerifyTestMain(m)
+	leaks.Main(m)
 }
 
 var quiet = slog.New(slog.DiscardHandler)

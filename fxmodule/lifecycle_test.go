@@ -13,16 +13,16 @@ import (
 	"time"
 
 	"go.uber.org/fx"
-	"go.uber.org/goleak"
 
 	leaderfx "github.com/tenure/tenure/fxmodule"
+	"github.com/tenure/tenure/internal/leaks"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/memstore"
 	"github.com/tenure/tenure/shard"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaks.Main(m) }
 
 // newApp returns an application with Module and a logger.
 func newApp(t *testing.T, opts ...fx.Option) *fx.App {

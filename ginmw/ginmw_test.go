@@ -16,9 +16,9 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"go.uber.org/fx"
-	"go.uber.org/goleak"
 
 	"github.com/tenure/tenure/ginmw"
+	"github.com/tenure/tenure/internal/leaks"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/memstore"
@@ -26,7 +26,7 @@ import (
 
 func TestMain(m *testing.M) {
 	gin.SetMode(gin.ReleaseMode)
-	goleak.VerifyTestMain(m)
+	leaks.Main(m)
 }
 
 // elect returns a node that knows a leader: itself, if it is the store's first.

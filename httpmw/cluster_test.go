@@ -16,10 +16,10 @@ import (
 	"time"
 
 	"github.com/gin-gonic/gin"
-	"go.uber.org/goleak"
 
 	"github.com/tenure/tenure/ginmw"
 	"github.com/tenure/tenure/httpmw"
+	"github.com/tenure/tenure/internal/leaks"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/memstore"
@@ -28,7 +28,7 @@ import (
 func TestMain(m *testing.M) {
 	gin.SetMode(gin.ReleaseMode)
 	// A server lingers for half a second before it closes a connection with an unread body.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("net/http.(*conn).closeWriteAndWait"))
+	leaks.Main(m, "net/http.(*conn).closeWriteAndWait")
 }
 
 type mode string

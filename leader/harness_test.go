@@ -11,13 +11,12 @@ import (
 	"testing/synctest"
 	"time"
 
-	"go.uber.org/goleak"
-
+	"github.com/tenure/tenure/internal/leaks"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/memstore"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaks.Main(m) }
 
 const (
 	ttl      = 3 * time.Second

@@ -5,8 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"go.uber.org/goleak"
-
+	"github.com/tenure/tenure/internal/leaks"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/memstore"
@@ -14,7 +13,7 @@ import (
 
 // The conformance suite runs on this store in the tests of package storetest.
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaks.Main(m) }
 
 func TestLeaderThatIsCutOffIsReplaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

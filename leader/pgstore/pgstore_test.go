@@ -9,8 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
+	"github.com/tenure/tenure/internal/leaks"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/pgstore"
@@ -21,7 +20,7 @@ const ttl = 2 * time.Second
 
 var quiet = leader.WithLogger(slog.New(slog.NewTextHandler(io.Discard, nil)))
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaks.Main(m) }
 
 // A database is an empty one for a single test.
 type database struct {

@@ -7,9 +7,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
-	"go.uber.org/goleak"
 
 	"github.com/tenure/tenure/internal/fleet"
+	"github.com/tenure/tenure/internal/leaks"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/redisstore"
@@ -45,8 +45,7 @@ func TestMain(m *testing.M) {
 		}
 		return redisstore.Open(url, opts...)
 	})
-	// After many failed dials go-redis probes once a second, and sleeps through Close.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
+	leaks.Main(m)
 }
 
 func open(tb testing.TB, url string, opts ...redisstore.Option) *redisstore.Store {

@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
-	"go.uber.org/goleak"
 
 	"github.com/tenure/tenure/internal/fleet"
+	"github.com/tenure/tenure/internal/leaks"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/storetest"
@@ -25,7 +25,7 @@ import (
 
 func TestMain(m *testing.M) {
 	fleet.Main(func(url string) (leader.Store, error) { return zkstore.Open(url) })
-	goleak.VerifyTestMain(m)
+	leaks.Main(m)
 }
 
 const (
