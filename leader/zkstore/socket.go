@@ -3,9 +3,19 @@ package zkstore
 import (
 	"context"
 	"encoding/binary"
+	"io"
 	"net"
 	"sync/atomic"
 	"time"
+)
+
+const (
+	// headerSize covers the length, number and operation of a request, or the number and
+	// zxid that follow the length of a reply.
+	headerSize = 12
+	// opSetWatches is sent by the client of its own accord, for the watches that exist when
+	// it gets round to that after connecting. It only makes them fire once more.
+	opSetWatches = 101
 )
 
 // A socket gives the client one connection, once, and reports what passes over it.
@@ -17,25 +27,28 @@ type socket struct {
 	dialed bool
 }
 
+// Read serves the client, which asks in turn for a packet's length and for all the rest.
 func (s *socket) Read(p []byte) (int, error) {
-	n, err := s.Conn.Read(p)
-	if n == 0 {
+	n, err := io.ReadFull(s.Conn, p)
+	if err != nil {
 		return n, err
 	}
-	// The client allocates as much as the first four bytes say, which is far too
-	// much if they are another protocol's.
-	first := s.reads.Add(1) == 1
-	if first && p[0] != 0 {
+	switch read := s.reads.Add(1); {
+	case read == 1 && p[0] != 0:
+		// This is another protocol, and the client would allocate as much as these bytes say.
 		s.drop(errNotZooKeeper)
 		return 0, errNotZooKeeper
+	case read > 2 && read%2 == 0 && n >= headerSize:
+		// The client needs a reply's zxid only to reconnect. It would save it without a lock,
+		// in a data race with the goroutine that sends opSetWatches.
+		clear(p[4:headerSize])
 	}
-	return n, err
+	return n, nil
 }
 
-// Write gets one whole packet at a time, which begins with its length and a number.
-// The number is positive for a call, and not for the client's handshake and pings.
+// Write gets one whole packet at a time.
 func (s *socket) Write(p []byte) (int, error) {
-	if len(p) >= 8 && int32(binary.BigEndian.Uint32(p[4:])) > 0 {
+	if isCall(p) {
 		select {
 		case s.sent <- struct{}{}:
 		default:
@@ -48,6 +61,13 @@ func (s *socket) Write(p []byte) (int, error) {
 		_ = s.Close()
 	}
 	return len(p), nil
+}
+
+// isCall tells a call of ours from what the client sends by itself. Its handshake and pings
+// have no positive number.
+func isCall(packet []byte) bool {
+	return len(packet) >= headerSize &&
+		int32(binary.BigEndian.Uint32(packet[4:])) > 0 && binary.BigEndian.Uint32(packet[8:]) != opSetWatches
 }
 
 func (s *socket) dial(string, string, time.Duration) (net.Conn, error) {
