@@ -11,7 +11,6 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/tenure/tenure/internal/testenv"
-	"github.com/tenure/tenure/leader"
 )
 
 // A route starts servers, and returns the queue by which tasks take it.
@@ -24,28 +23,28 @@ var routes = []route{
 	{"plain", func(r *rig, h asynq.HandlerFunc) string { r.serve(r.rdb, h); return "default" }},
 	{"NewServer-leader", func(r *rig, h asynq.HandlerFunc) string {
 		r.newServer = true
-		r.leader(h, leader.WithTTL(time.Minute))
+		r.leader(h)
 		return "default"
 	}},
 	{"NewServer-3-nodes", func(r *rig, h asynq.HandlerFunc) string {
 		r.newServer = true
-		r.leader(h, leader.WithTTL(time.Minute))
+		r.leader(h)
 		r.follower(r.connect(r.addr))
 		r.follower(r.connect(r.addr))
 		return "default"
 	}},
 	{"New-leader", func(r *rig, h asynq.HandlerFunc) string {
-		r.leader(h, leader.WithTTL(time.Minute)).serve()
+		r.leader(h).serve()
 		return "default"
 	}},
 	{"New-all-moved", func(r *rig, h asynq.HandlerFunc) string {
-		r.leader(h, leader.WithTTL(time.Minute))
+		r.leader(h)
 		r.follower(r.connect(r.addr)).serve()
 		return "default"
 	}},
 	{"Queue", func(r *rig, h asynq.HandlerFunc) string {
 		r.newServer = true
-		r.leader(h, leader.WithTTL(time.Minute))
+		r.leader(h)
 		return leaderQueue
 	}},
 }

@@ -82,6 +82,11 @@ func TestCrashDuringAMove(t *testing.T) {
 
 			var ran runs
 			r.leader(ran.record)
+			// Each server recovers tasks as it starts, and two at once may both retry this one.
+			testenv.Eventually(t, "asynq to recover the task", func() bool {
+				info, err := r.inspector.GetTaskInfo("default", "id")
+				return err == nil && info.State != asynq.TaskStateActive
+			})
 			if c.when == "after" {
 				ran.await(t, 1) // a copy that still waited would stand for the original
 			}

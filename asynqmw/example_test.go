@@ -105,7 +105,7 @@ func ExampleNew() {
 	// Output: invoice 7
 }
 
-func ExampleGuard_Queue() {
+func ExampleServer_Queue() {
 	e, rdb, tearDown := setUp()
 	defer tearDown()
 	srv := asynqmw.NewServer(e, rdb, asynq.Config{})

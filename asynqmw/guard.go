@@ -65,11 +65,7 @@ func (g *Guard) Start(handler asynq.Handler) error {
 	case c.LogLevel < 0 || c.LogLevel > asynq.FatalLevel:
 		return fmt.Errorf("asynqmw: LogLevel %d is not one of asynq's levels", c.LogLevel)
 	}
-	what := "guard"
-	if g.shared {
-		what = "server"
-	}
-	return g.start(what, func() error {
+	return g.start(func() error {
 		g.running.Go(func() { g.discover(handler) })
 		return g.startWorker(handler, g.config.Queues, g.shared)
 	})

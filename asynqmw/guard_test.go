@@ -50,7 +50,7 @@ func TestWholeMuxAndNestedGuardsMoveOnce(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	var ran runs
-	old := r.leader(ran.block)
+	old := r.leader(ran.block, shortLease)
 	old.mux.Use(old.guard.Only)
 	r.enqueue("a")
 	server := r.serve(r.rdb, old.mux)
@@ -176,7 +176,7 @@ func TestOnlyOrDrop(t *testing.T) {
 	token := testenv.Leads(t, head)
 	var ran runs
 	for _, e := range []*leader.Elector{testenv.StartElector(t, store, "jobs"), head} {
-		handler := asynqmw.New(e, unused(t), asynq.Config{}).OnlyOrDrop(asynq.HandlerFunc(ran.record))
+		handler := asynqmw.NewServer(e, unused(t), asynq.Config{}).OnlyOrDrop(asynq.HandlerFunc(ran.record))
 		testenv.Must(t, handler.ProcessTask(t.Context(), task))
 	}
 	want(t, "runs", len(ran.all()), 1)

@@ -3,6 +3,7 @@ package asynqmw_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -53,20 +54,26 @@ func TestHandoverWaitsForRunningTasks(t *testing.T) {
 	r.wantNoFailures()
 }
 
+// interruptions are the ways in which a term cancels its tasks.
+var interruptions = map[string]struct {
+	option    leader.Option // for the leader
+	interrupt func(*node)
+}{
+	"lost lease":    {shortLease, func(n *node) { n.rig.store.SetPartitioned(n.ID(), true) }},
+	"drain timeout": {leader.WithDrainTimeout(50 * time.Millisecond), func(n *node) { testenv.Must(n.rig.tb, n.Stop(n.rig.tb.Context())) }},
+}
+
 func TestInterruptedTasksRunAgainForFree(t *testing.T) {
 	t.Parallel()
-	for name, interrupt := range map[string]func(*rig, *node){
-		"lost lease":    func(r *rig, _ *node) { r.store.SetPartitioned("leader", true) },
-		"drain timeout": func(r *rig, n *node) { testenv.Must(r.tb, n.Resign(r.tb.Context())) },
-	} {
+	for name, c := range interruptions {
 		t.Run(name, func(t *testing.T) {
 			bothWays(t, func(t *testing.T, r *rig) {
 				var began, next runs
-				old := r.leader(began.block, leader.WithDrainTimeout(50*time.Millisecond)).serve()
+				old := r.leader(began.block, c.option).serve()
 				r.enqueueBoth()
 				token := began.await(t, 2)[0].token
 				r.successor(old, next.record)
-				interrupt(r, old)
+				c.interrupt(old)
 				for _, run := range next.await(t, 2) {
 					want(t, "retries used", run.retried, 0)
 					want(t, "a higher token", run.token > token, true)
@@ -81,8 +88,9 @@ func TestLeaseLostTogetherWithRedis(t *testing.T) {
 	bothWays(t, func(t *testing.T, r *rig) {
 		var began, next runs
 		var down atomic.Bool
-		old := r.node(r.elector("leader"), r.connect(r.addr, tap{"", func(send func() error) error {
+		old := r.node(r.elector("leader", shortLease), r.connect(r.addr, tap{"", func(send func() error) error {
 			if down.Load() {
+				time.Sleep(10 * time.Millisecond) // after an error, asynq fetches again at once
 				return syscall.ECONNREFUSED
 			}
 			return send()
@@ -108,7 +116,7 @@ func TestLeaseLostInAPartition(t *testing.T) {
 	var began, next runs
 	link := testenv.NewLink(t, r.addr)
 	r.config.Concurrency = 1 // no fetch is under way, whose reply asynq would lose
-	old := r.node(r.elector("leader"), r.connect(link.Addr), began.block).serve()
+	old := r.node(r.elector("leader", shortLease), r.connect(link.Addr), began.block).serve()
 	testenv.Leads(t, old.Elector)
 	successor := r.successor(old, next.record)
 	r.enqueueBoth()
@@ -134,7 +142,7 @@ func TestStuckHandlerDoesNotKeepTheOthers(t *testing.T) {
 			<-stuck
 		}
 		return err
-	})
+	}, shortLease)
 	defer close(stuck)
 	r.successor(old, next.record)
 	r.enqueue("stuck", asynq.Queue(leaderQueue))
@@ -151,7 +159,7 @@ func TestVerdictStandsAfterALostLease(t *testing.T) {
 		verdicts := map[string]error{"skip": asynq.SkipRetry, "revoke": asynq.RevokeTask}
 		old := r.leader(func(ctx context.Context, task *asynq.Task) error {
 			return errors.Join(began.block(ctx, task), verdicts[string(task.Payload())])
-		}).serve()
+		}, shortLease).serve()
 		queues := []string{"default", leaderQueue}
 		for i, queue := range queues {
 			r.enqueue("skip", asynq.Queue(queue), asynq.MaxRetry(5), asynq.TaskID("skip"))
@@ -170,13 +178,7 @@ func TestVerdictStandsAfterALostLease(t *testing.T) {
 
 func TestSlowSuccessIsNotRepeated(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct {
-		others    int
-		interrupt func(*rig, *node)
-	}{
-		"lost lease":    {0, func(r *rig, _ *node) { r.store.SetPartitioned("leader", true) }},
-		"drain timeout": {1, func(r *rig, n *node) { testenv.Must(r.tb, n.Stop(r.tb.Context())) }},
-	} {
+	for name, c := range interruptions {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
@@ -187,16 +189,14 @@ func TestSlowSuccessIsNotRepeated(t *testing.T) {
 				}
 				time.Sleep(500 * time.Millisecond)
 				return nil
-			}, leader.WithDrainTimeout(0), leader.WithTTL(4*time.Second))
+			}, c.option)
 			r.successor(old, next.record)
 			r.enqueue("slow", asynq.Queue(leaderQueue))
-			for range c.others {
-				r.enqueue("other", asynq.Queue(leaderQueue))
-			}
-			began.await(t, 1+c.others)
-			c.interrupt(r, old)
+			r.enqueue("other", asynq.Queue(leaderQueue))
+			began.await(t, 2)
+			c.interrupt(old)
 			r.awaitSize(leaderQueue, 0)
-			want(t, "runs on the successor", len(next.all()), c.others)
+			want(t, "runs on the successor", fmt.Sprint(next.payloads()), "[other]")
 			r.wantNoFailures()
 		})
 	}
@@ -214,7 +214,7 @@ func TestInterruptedTaskDoesNotTimeOutBehindAStuckOne(t *testing.T) {
 			<-stuck
 		}
 		return err
-	}, leader.WithDrainTimeout(0), leader.WithTTL(10*time.Second))
+	}, leader.WithDrainTimeout(0))
 	r.enqueue("stuck", asynq.Queue(leaderQueue))
 	began.await(t, 1)
 	short := r.enqueue("short", asynq.Queue(leaderQueue), asynq.Timeout(3*time.Second))

@@ -3,7 +3,6 @@ package asynqmw
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -42,17 +41,18 @@ func (s *service) init(e *leader.Elector, rdb redis.UniversalClient) {
 }
 
 // start calls launch, under the lock, unless the service cannot start.
-func (s *service) start(what string, launch func() error) error {
+func (s *service) start(launch func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case s.invalid != nil:
 		return s.invalid
 	case s.life.Err() != nil:
-		return fmt.Errorf("asynqmw: the %s has been shut down: make a new one", what)
-	case s.started.Swap(true):
-		return fmt.Errorf("asynqmw: the %s is already started", what)
+		return errors.New("asynqmw: what has been shut down cannot start again: make a new one")
+	case s.started.Load():
+		return errors.New("asynqmw: already started: call Start only once")
 	}
+	s.started.Store(true)
 	return launch()
 }
 

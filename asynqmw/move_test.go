@@ -39,10 +39,10 @@ func TestMovedTaskKeepsWhatItHad(t *testing.T) {
 	r.leader(writeResult)
 	r.await("default", "{a} b:c", asynq.TaskStateCompleted)
 	r.await(leaderQueue, "{a} b:c", asynq.TaskStateCompleted)
-	info, err := follower.guard.TaskInfo("default", "{a} b:c")
+	info, err := follower.taskInfo("default", "{a} b:c")
 	testenv.Must(t, err)
 	want(t, "result", string(info.Result), "done")
-	if _, err := follower.guard.TaskInfo("default", "none"); !errors.Is(err, asynq.ErrTaskNotFound) {
+	if _, err := follower.taskInfo("default", "none"); !errors.Is(err, asynq.ErrTaskNotFound) {
 		t.Errorf("an unknown task: %v", err)
 	}
 	r.wantNoFailures()

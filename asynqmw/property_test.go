@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -24,21 +25,19 @@ type plannedTask struct {
 	maxRetry      int
 	verdicts      []string // one for each attempt
 
-	attempts atomic.Int64
-	over     atomic.Bool
+	attempt  atomic.Int64 // how many failures asynq has reported
+	failedIn atomic.Int64 // the token under which this attempt returned "fail", if it has
+	last     atomic.Value // the verdict of the last attempt, once that has run
 }
 
-func planTask(random *rand.Rand, withIDs bool) *plannedTask {
+func planTask(random *rand.Rand, id string) *plannedTask {
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	p := &plannedTask{kind: pick("job", "job", "job", "ordinary"), payload: fmt.Sprint(random.IntN(5)), maxRetry: random.IntN(4)}
 	p.opts = []asynq.Option{asynq.Queue(pick("high", "default", "low")), asynq.MaxRetry(p.maxRetry)}
-	for _, opt := range []asynq.Option{asynq.Unique(time.Hour), asynq.Retention(time.Hour), asynq.ProcessIn(time.Millisecond)} {
+	for _, opt := range []asynq.Option{asynq.Unique(time.Hour), asynq.Retention(time.Hour), asynq.ProcessIn(time.Millisecond), asynq.TaskID(id)} {
 		if random.IntN(3) == 0 {
 			p.opts = append(p.opts, opt)
 		}
-	}
-	if id := fmt.Sprint("id", random.IntN(8)); random.IntN(3) == 0 && withIDs {
-		p.opts = append(p.opts, asynq.TaskID(id))
 	}
 	for range p.maxRetry + 1 {
 		p.verdicts = append(p.verdicts, pick("succeed", "succeed", "succeed", "fail", "fail", "fail", "panic", "skip", "revoke"))
@@ -65,12 +64,19 @@ func newWorkload(r *rig, seed uint64, exact bool) *workload {
 	for range rounds {
 		w.gates = append(w.gates, make(chan struct{}))
 		for range tasksPerRound {
-			w.tasks = append(w.tasks, planTask(random, exact))
+			id := fmt.Sprint("id", len(w.tasks)) // a move frees the ID, so only a Server sees one twice
+			if exact {
+				id = fmt.Sprint("id", random.IntN(8))
+			}
+			w.tasks = append(w.tasks, planTask(random, id))
 		}
 	}
 	r.config.Queues, r.config.StrictPriority = map[string]int{"high": 6, "default": 3, "low": 1}, seed%2 == 0
 	r.config.ErrorHandler = asynq.ErrorHandlerFunc(func(_ context.Context, task *asynq.Task, err error) {
-		w.note(task.Headers()["n"], "reported", errorText(err.Error()))
+		n, _ := strconv.Atoi(task.Headers()["n"])
+		w.note(n, "reported", errorText(err.Error()))
+		w.tasks[n].failedIn.Store(0)
+		w.tasks[n].attempt.Add(1)
 	})
 	return w
 }
@@ -89,21 +95,37 @@ func (w *workload) handle(ctx context.Context, task *asynq.Task) error {
 		return ctx.Err()
 	}
 	p := w.tasks[n]
-	attempt := int(p.attempts.Add(1)) - 1
+	attempt := int(p.attempt.Load())
 	verdict := p.verdicts[min(attempt, p.maxRetry)]
+	// A failure is void if the term cancelled the task just before, and a later term repeats it.
+	token, _ := leader.Token(ctx)
+	if failedIn := p.failedIn.Load(); failedIn == 0 || failedIn == token {
+		w.noteAttempt(ctx, n, attempt, task)
+	}
+	if verdict == "fail" {
+		p.failedIn.Store(token)
+	}
+	_, _ = task.ResultWriter().Write([]byte(verdict)) // the outcome shows a failure
+	if attempt >= p.maxRetry || verdict != "fail" && verdict != "panic" {
+		p.last.Store(verdict)
+	}
+	if verdict == "panic" {
+		panic(verdict)
+	}
+	return map[string]error{"fail": errors.New(verdict), "skip": asynq.SkipRetry, "revoke": asynq.RevokeTask}[verdict]
+}
+
+func (w *workload) noteAttempt(ctx context.Context, n, attempt int, task *asynq.Task) {
 	w.note(n, "attempt", attempt, task.Type(), string(task.Payload()))
+	if id, _ := asynq.GetTaskID(ctx); strings.HasPrefix(id, "id") { // the others are random
+		w.note(n, "attempt", attempt, id)
+	}
 	if w.exact {
 		queue, _ := asynq.GetQueueName(ctx)
 		retried, _ := asynq.GetRetryCount(ctx)
 		limit, _ := asynq.GetMaxRetry(ctx)
 		w.note(n, "attempt", attempt, queue, retried, limit, task.Headers())
 	}
-	_, _ = task.ResultWriter().Write([]byte(verdict)) // the outcome shows a failure
-	p.over.Store(attempt >= p.maxRetry || verdict != "fail" && verdict != "panic")
-	if verdict == "panic" {
-		panic(verdict)
-	}
-	return map[string]error{"fail": errors.New(verdict), "skip": asynq.SkipRetry, "revoke": asynq.RevokeTask}[verdict]
 }
 
 // run calls disturb now and then.
@@ -127,7 +149,7 @@ func (w *workload) run(lookUp func(queue, id string) (*asynq.TaskInfo, error), d
 		for n, sent := range accepted {
 			var info *asynq.TaskInfo
 			testenv.Eventually(w.tb, fmt.Sprint("the end of task ", n), func() bool {
-				if !w.tasks[n].over.Load() {
+				if w.tasks[n].last.Load() == nil {
 					return false
 				}
 				var err error
@@ -135,8 +157,7 @@ func (w *workload) run(lookUp func(queue, id string) (*asynq.TaskInfo, error), d
 				return errors.Is(err, asynq.ErrTaskNotFound) || err == nil && (info.State == asynq.TaskStateCompleted || info.State == asynq.TaskStateArchived)
 			})
 			// The original of a moved task stays completed, also if its copy is revoked.
-			p := w.tasks[n]
-			if info != nil && (w.exact || p.verdicts[min(int(p.attempts.Load())-1, p.maxRetry)] != "revoke") {
+			if info != nil && (w.exact || w.tasks[n].last.Load() != "revoke") {
 				w.note(n, "ended", info.State, string(info.Result))
 			}
 			if info != nil && w.exact {
@@ -155,7 +176,7 @@ func (w *workload) runPlain() []string {
 func (w *workload) runGuarded() []string {
 	var nodes []*node
 	for _, id := range []string{"a", "b", "c"} {
-		e := w.elector(id, leader.WithDrainTimeout(30*time.Millisecond), leader.WithTTL(time.Minute))
+		e := w.elector(id, leader.WithDrainTimeout(30*time.Millisecond))
 		n := w.node(e, w.connect(w.addr), func(ctx context.Context, task *asynq.Task) error {
 			if _, ok := leader.Token(ctx); !ok {
 				w.tb.Error("a guarded task ran without a token")
@@ -165,7 +186,7 @@ func (w *workload) runGuarded() []string {
 		n.mux.HandleFunc("ordinary", w.handle)
 		nodes = append(nodes, n.serve())
 	}
-	return w.run(nodes[0].guard.TaskInfo, func() {
+	return w.run(nodes[0].taskInfo, func() {
 		time.Sleep(20 * time.Millisecond)
 		testenv.Eventually(w.tb, "a handover", func() bool {
 			return slices.ContainsFunc(nodes, func(n *node) bool { return n.Resign(w.tb.Context()) == nil })

@@ -91,9 +91,21 @@ func (r *rig) connect(addr string, hooks ...redis.Hook) *redis.Client {
 	return rdb
 }
 
+// shortLease is for a leader whose lease is meant to run out. No other lease can.
+var shortLease = leader.WithTTL(2 * time.Second)
+
 func (r *rig) elector(id string, opts ...leader.Option) *leader.Elector {
-	defaults := []leader.Option{leader.WithID(id), leader.WithTTL(2 * time.Second), leader.WithDrainTimeout(testenv.Patience), leader.WithLogger(quiet)}
+	defaults := []leader.Option{leader.WithID(id), leader.WithTTL(time.Minute), leader.WithDrainTimeout(testenv.Patience), leader.WithLogger(quiet)}
 	return testenv.StartElector(r.tb, r.store, "jobs", append(defaults, opts...)...)
+}
+
+// A guard is a Guard or a Server.
+type guard interface {
+	Start(asynq.Handler) error
+	Shutdown()
+	Only(asynq.Handler) asynq.Handler
+	Queue(name string) asynq.Option
+	QueueName(name string) string
 }
 
 // A node is one replica. Its guard is started, and its own server is not.
@@ -101,14 +113,14 @@ type node struct {
 	*leader.Elector
 	rig   *rig
 	rdb   redis.UniversalClient
-	guard *asynqmw.Guard
+	guard guard
 	mux   *asynq.ServeMux
 }
 
 func (r *rig) node(e *leader.Elector, rdb redis.UniversalClient, h asynq.HandlerFunc) *node {
 	n := &node{Elector: e, rig: r, rdb: rdb, guard: asynqmw.New(e, rdb, r.config), mux: asynq.NewServeMux()}
 	if r.newServer {
-		n.guard = asynqmw.NewServer(e, rdb, r.config).Guard
+		n.guard = asynqmw.NewServer(e, rdb, r.config)
 	}
 	n.mux.Handle("job", n.guard.Only(h))
 	testenv.Must(r.tb, n.guard.Start(n.mux))
@@ -135,6 +147,14 @@ func (r *rig) successor(head *node, h asynq.HandlerFunc) *node {
 	n := r.node(r.elector("successor"), r.rdb, h)
 	testenv.Follows(r.tb, n.Elector, head.Elector)
 	return n
+}
+
+// taskInfo finds a task also if it was moved.
+func (n *node) taskInfo(queue, id string) (*asynq.TaskInfo, error) {
+	if g, moves := n.guard.(*asynqmw.Guard); moves {
+		return g.TaskInfo(queue, id)
+	}
+	return n.rig.inspector.GetTaskInfo(queue, id)
 }
 
 // serve starts the node's own server, if it needs one.

@@ -115,7 +115,7 @@ func (s *Scheduler) Register(name, spec string, task *asynq.Task, opts ...asynq.
 
 // Start enqueues ticks whenever this node leads. It returns at once.
 func (s *Scheduler) Start() error {
-	return s.start("scheduler", func() error {
+	return s.start(func() error {
 		for _, en := range s.entries {
 			s.launch(en)
 		}

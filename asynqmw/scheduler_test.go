@@ -73,7 +73,11 @@ func (l *ticks) record(ctx context.Context, _ *asynq.Task) error {
 // wantEvery checks that the ticks have neither a duplicate nor a hole.
 func (l *ticks) wantEvery(tb testing.TB, seconds int64) {
 	tb.Helper()
-	all := slices.Sorted(slices.Values(l.all()))
+	var all []int64
+	testenv.Eventually(tb, "every tick before the latest", func() bool { // workers may finish in any order
+		all = slices.Sorted(slices.Values(l.all()))
+		return int64(len(all))*seconds > all[len(all)-1]-all[0]
+	})
 	for i := 1; i < len(all); i++ {
 		want(tb, fmt.Sprint("seconds before tick ", i), all[i]-all[i-1], seconds)
 	}
@@ -174,10 +178,12 @@ func TestTicksInADrainAreNotMissed(t *testing.T) {
 			}
 			old, scheduler := join("old")
 			seen.await(t, 1)
-			stepDown := old.Resign
+			// The drain ends just after a tick, so the next leader has the most time for the next.
+			stepDown, drain := old.Resign, func() { seen.await(t, 4) }
 			switch next {
 			case "successor of a node without a scheduler":
 				scheduler.Shutdown()
+				drain = func() { time.Sleep(3 * time.Second) }
 				fallthrough
 			case "successor":
 				successor, _ := join("successor")
@@ -186,7 +192,7 @@ func TestTicksInADrainAreNotMissed(t *testing.T) {
 				stepDown = old.Stop
 			}
 			testenv.Must(t, old.Do(t.Context(), func(ctx context.Context) error {
-				defer time.Sleep(3 * time.Second)
+				defer drain()
 				return stepDown(ctx)
 			}))
 			if next == "newcomer" {
@@ -244,25 +250,6 @@ func TestEntryCountsFromBeforeTheFirstLeader(t *testing.T) {
 	want(t, "ticks from a follower", len(r.pendingIDs()), 0)
 	r.schedule(r.elector("b"), "@every 1s", asynqmw.CatchUp(100))
 	r.await("default", fmt.Sprint("leader.tick.v1:jobs:entry:", first+1), asynq.TaskStatePending)
-}
-
-func TestPlainSchedulersRepeatEachTick(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	var enqueued list[int64]
-	for range 3 {
-		s := asynq.NewSchedulerFromRedisClient(r.rdb, &asynq.SchedulerOpts{LogLevel: asynq.FatalLevel, PostEnqueueFunc: func(info *asynq.TaskInfo, err error) {
-			if err == nil {
-				enqueued.add(info.NextProcessAt.Unix())
-			}
-		}})
-		_, err := s.Register("@every 1s", asynq.NewTask("job", nil))
-		testenv.Must(t, err)
-		testenv.Must(t, s.Start())
-		defer s.Shutdown()
-	}
-	all := enqueued.await(t, 6)
-	want(t, "some second has several tasks", len(slices.Compact(slices.Clone(all))) < len(all), true)
 }
 
 func TestRegisterRefuses(t *testing.T) {

@@ -15,7 +15,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tenure/tenure/internal/testenv"
-	"github.com/tenure/tenure/leader"
 )
 
 const waitingKey = "asynq:{default}:leader.waiting.v1:jobs"
@@ -57,7 +56,7 @@ func TestUniqueEndsOnTimeAndSparesTheNextHolder(t *testing.T) {
 		testenv.Eventually(t, "the lock's time to be up", func() bool { return r.try("a", asynq.Unique(time.Hour), asynq.ProcessIn(time.Hour)) == nil })
 		head := r.leader(writeResult)
 		testenv.Eventually(t, "the first task to finish", func() bool {
-			info, err := head.guard.TaskInfo("default", "first")
+			info, err := head.taskInfo("default", "first")
 			return err == nil && info.State == asynq.TaskStateCompleted
 		})
 		wantIs(t, "after the first task", r.try("a", asynq.Unique(time.Hour)), asynq.ErrDuplicateTask)
@@ -105,7 +104,7 @@ func TestStrictPriority(t *testing.T) {
 			r.enqueue("low", asynq.Queue("low"))
 		}
 		var ran runs
-		e := r.elector("leader", leader.WithTTL(time.Minute))
+		e := r.elector("leader")
 		testenv.Must(t, e.Pause(t.Context()))
 		lead := sync.OnceFunc(func() {
 			e.Resume()

@@ -73,18 +73,27 @@ func soak(t *testing.T, r *rig, workers int, faults bool) {
 	l := &ledger{tb: t, holders: map[int64]string{}, done: map[string]int{}}
 	var seen ticks
 	r.config.TaskCheckInterval, r.config.DelayedTaskCheckInterval = 100*time.Millisecond, time.Second
-	ttl, catchUp := 5*time.Second, 1
+	ttl, catchUp := time.Minute, 1
 	if faults {
 		ttl, catchUp = 1500*time.Millisecond, asynqmw.MaxCatchUp
+	}
+	elector := func(addr string, ttl time.Duration) *leader.Elector {
+		store, err := redisstore.New(r.connect(addr))
+		testenv.Must(t, err)
+		testenv.CloseLater(t, store)
+		return testenv.StartElector(t, store, "jobs", leader.WithTTL(ttl), leader.WithDrainTimeout(testenv.Patience), leader.WithLogger(quiet))
+	}
+	if !faults {
+		// On an empty Redis the first term takes a TTL to begin.
+		first := elector(r.addr, 2*time.Second)
+		testenv.Leads(t, first)
+		_ = first.Stop(t.Context()) // or else its lease runs out
 	}
 	nodes, links := make([]*node, workers), map[*node]*testenv.Link{}
 	var schedulers []*asynqmw.Scheduler
 	for i := range nodes {
 		link := testenv.NewLink(t, r.addr)
-		store, err := redisstore.New(r.connect(link.Addr))
-		testenv.Must(t, err)
-		testenv.CloseLater(t, store)
-		e := testenv.StartElector(t, store, "jobs", leader.WithTTL(ttl), leader.WithLogger(quiet))
+		e := elector(link.Addr, ttl)
 		handler := l.handler(e)
 		nodes[i] = r.node(e, r.connect(r.addr), func(ctx context.Context, task *asynq.Task) error {
 			if len(task.Payload()) == 0 {
