@@ -102,13 +102,13 @@ func (x *exchange) RoundTrip(out *http.Request) (*http.Response, error) {
 	return x.transport.RoundTrip(out)
 }
 
-// update makes a change, if there is one, and returns the progress.
+func (x *exchange) current() progress { return x.update(func() {}) }
+
+// update makes a change, and returns the progress.
 func (x *exchange) update(change func()) progress {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if change != nil {
-		change()
-	}
+	change()
 	return x.progress
 }
 
@@ -129,7 +129,7 @@ func (x *exchange) decide(state bodyState) progress {
 // Read gives the transport the payload, once it is released.
 func (x *exchange) Read(p []byte) (int, error) {
 	// A transport that reads the body before it connects would wait for ever.
-	if x.begun == nil && (x.hop.confirm == byNone || x.update(nil).conn.Conn == nil) {
+	if x.begun == nil && (x.hop.confirm == byNone || x.current().conn.Conn == nil) {
 		x.decide(released)
 	}
 	select {
@@ -138,7 +138,7 @@ func (x *exchange) Read(p []byte) (int, error) {
 		x.decide(released)
 	case <-x.ctx.Done():
 	}
-	if x.ctx.Err() != nil || x.update(nil).body != released {
+	if x.ctx.Err() != nil || x.current().body != released {
 		return 0, errAbandoned
 	}
 	n, err := x.payload.Read(p)

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"sync"
 	"time"
 
+	"github.com/tenure/tenure/internal/basics"
 	"github.com/tenure/tenure/leader"
 )
 
@@ -31,16 +31,9 @@ type attempt struct {
 	exchange exchange
 	to       leader.Info
 	cancel   context.CancelFunc
-	sentAt   time.Time
+	timedOut bool // the leader was silent until the hold ended
 
-	stopRelay func() // set while a stream is relayed
-
-	checkMu    sync.Mutex
-	timer      *time.Timer // runs check; nil once there is a response or an error
-	renewed    time.Time   // when the leader was last seen to renew
-	replacedAt time.Time   // when a later term was first seen
-	crashed    bool        // by then the leader had stopped renewing
-	timedOut   bool
+	stopWatching func() // ends watchLeader, and then cutAtStop if a stream is relayed
 }
 
 // forward is the sender of Proxy.
@@ -63,7 +56,7 @@ func (q *request) attempt(s leader.Status) (result outcome, againAtOnce bool) {
 	}
 	ctx, cancel := context.WithCancel(q.r.Context())
 	defer cancel()
-	a := &attempt{request: q, to: s.Leader, cancel: cancel, sentAt: time.Now(), renewed: s.Renewed, exchange: exchange{
+	a := &attempt{request: q, to: s.Leader, cancel: cancel, exchange: exchange{
 		transport: q.guard.transport, ctx: ctx, payload: payload, http2: q.framingRefusedOver == 2, clientTrailer: q.r.Trailer,
 		hop:       hop{token: s.Leader.Token, nonce: newNonce(), confirm: byBody, election: url.QueryEscape(q.elector.Name())},
 		onRelease: q.stopWaiting, decided: make(chan struct{}),
@@ -78,12 +71,8 @@ func (q *request) attempt(s leader.Status) (result outcome, againAtOnce bool) {
 	case payload.empty:
 		x.hop.confirm = byEmpty
 	}
-	a.checkMu.Lock()
-	a.timer = time.AfterFunc(checkInterval, a.check)
-	a.checkMu.Unlock()
-
+	a.stopWatching = after(checkInterval, func(ctx context.Context) { a.watchLeader(ctx, s.Renewed) })
 	err = a.proxy()
-	a.stopChecking()
 	p := x.decide(abandoned)
 	refused := errors.Is(err, errRefused) || errors.Is(err, errWrongPlace)
 	q.failure = nil
@@ -137,7 +126,7 @@ func (a *attempt) screen(res *http.Response) error {
 		return errWrongPlace
 	case refused:
 		return errRefused
-	case a.exchange.update(nil).committed(h):
+	case a.exchange.current().committed(h):
 	case h.confirm == byEmpty && refusesFraming(a.r.Method, res.StatusCode):
 		a.framingRefusedOver = res.ProtoMajor
 		return errFraming
@@ -179,43 +168,41 @@ func (a *attempt) fromSidecar(res *http.Response) bool {
 	return true
 }
 
-// check gives up on a leader that does not answer.
-func (a *attempt) check() {
-	s := a.elector.Status()
-	a.checkMu.Lock()
-	defer a.checkMu.Unlock()
-	if a.timer == nil {
-		return
-	}
-	defer a.timer.Reset(checkInterval)
-	if s.Leader == a.to {
-		a.renewed = s.Renewed
-	} else if a.replacedAt.IsZero() && s.Leader != (leader.Info{}) {
-		a.replacedAt = time.Now()
-		// A live leader's renewal is at most two thirds of the TTL old: one interval, and one poll.
-		a.crashed = time.Since(a.renewed) > s.TTL/4*3
-	}
-	x, replaced := &a.exchange, !a.replacedAt.IsZero()
-	p := x.update(func() {
-		if x.body == pending {
-			a.suspendReadTimeout()
+// watchLeader gives up on a leader that does not answer. It runs until ctx ends, which
+// is when there is a response or an error. The leader was last seen to renew at renewed.
+func (a *attempt) watchLeader(ctx context.Context, renewed time.Time) {
+	x, sentAt := &a.exchange, time.Now().Add(-checkInterval)
+	var replacedAt time.Time // when a later term was first seen
+	var crashed bool         // by then the leader had stopped renewing
+	for ; ctx.Err() == nil; basics.Sleep(ctx, checkInterval) {
+		s := a.elector.Status()
+		if s.Leader == a.to {
+			renewed = s.Renewed
+		} else if replacedAt.IsZero() && s.Leader != (leader.Info{}) {
+			// A live leader's renewal is at most two thirds of the TTL old: one interval, and one poll.
+			replacedAt, crashed = time.Now(), time.Since(renewed) > s.TTL/4*3
 		}
-	})
-	switch {
-	case p.committed(x.hop):
-		// The handler's term is over, so its answer is on the way or will never come.
-		if replaced && time.Since(a.replacedAt) > s.TTL || s.Role == leader.RoleStopped && wantsEvents(a.r) {
-			a.cancel()
+		p := x.update(func() {
+			if x.body == pending {
+				a.suspendReadTimeout()
+			}
+		})
+		switch replaced := !replacedAt.IsZero(); {
+		case p.committed(x.hop):
+			// The handler's term is over, so its answer is on the way or will never come.
+			if replaced && time.Since(replacedAt) > s.TTL || s.Role == leader.RoleStopped && wantsEvents(a.r) {
+				a.cancel()
+			}
+		// A transport whose ExpectContinueTimeout has passed reports nothing while it waits for the body.
+		case p.disconnected():
+			x.decide(abandoned)
+		// A leader that handed over is alive, and will refuse the request or answer it.
+		case crashed || replaced && !p.sent():
+			a.abandon()
+		case a.timeLeft() <= 0 && time.Since(sentAt) > shortestWait:
+			a.timedOut = true
+			a.abandon()
 		}
-	// A transport whose ExpectContinueTimeout has passed reports nothing while it waits for the body.
-	case p.disconnected():
-		x.decide(abandoned)
-	// A leader that handed over is alive, and will refuse the request or answer it.
-	case a.crashed || replaced && !p.sent():
-		a.abandon()
-	case a.timeLeft() <= 0 && time.Since(a.sentAt) > shortestWait:
-		a.timedOut = true
-		a.abandon()
 	}
 }
 
@@ -223,14 +210,5 @@ func (a *attempt) check() {
 func (a *attempt) abandon() {
 	if a.exchange.decide(abandoned).body == abandoned {
 		a.cancel()
-	}
-}
-
-func (a *attempt) stopChecking() {
-	a.checkMu.Lock()
-	defer a.checkMu.Unlock()
-	if a.timer != nil {
-		a.timer.Stop()
-		a.timer = nil
 	}
 }

@@ -144,3 +144,22 @@ func (q *request) stopWaiting() {
 	}
 	q.readTimeout = 0
 }
+
+// after calls f in a goroutine once d has passed, so that a quick request needs none.
+// Stop prevents the call, or else cancels its context and waits for it.
+func after(d time.Duration, f func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Add(1)
+	timer := time.AfterFunc(d, func() {
+		defer running.Done()
+		f(ctx)
+	})
+	return func() {
+		cancel()
+		if timer.Stop() {
+			running.Done()
+		}
+		running.Wait()
+	}
+}

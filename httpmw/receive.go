@@ -62,22 +62,21 @@ func (q *request) confirmed(r *http.Request, h hop) bool {
 		size += r.ContentLength // A body that is left unread would cost the connection.
 	}
 	// A deadline from the start would replace the server's own.
-	read, expired := make(chan struct{}), make(chan bool)
-	timer := time.AfterFunc(confirmTimeoutDraining, func() {
+	var expired bool
+	stop := after(confirmTimeoutDraining, func(reading context.Context) {
 		select {
-		case <-read:
-			expired <- false
+		case <-reading.Done():
 			return
 		case <-leader.Draining(r.Context()):
 		case <-time.After(confirmTimeout - confirmTimeoutDraining):
 		}
 		setReadDeadline(q.w, longAgo)
-		expired <- true
+		expired = true
 	})
 	q.body.ReadCloser = r.Body
 	q.body.fill(size, size) // The server sends "100 Continue" at the first read.
-	close(read)
-	if !timer.Stop() && <-expired {
+	stop()
+	if expired {
 		return false
 	}
 	r.Body = &q.body

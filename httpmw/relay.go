@@ -12,7 +12,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/tenure/tenure/internal/basics"
@@ -35,7 +34,7 @@ func (a *attempt) proxy() (failure error) {
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
 	}
 	p.ModifyResponse = func(res *http.Response) error {
-		a.stopChecking()
+		a.stopWatching()
 		if err := a.screen(res); err != nil {
 			a.cancel() // Otherwise closing an HTTP/2 response waits for the upload.
 			return err
@@ -46,9 +45,7 @@ func (a *attempt) proxy() (failure error) {
 		return nil
 	}
 	defer func() {
-		if a.stopRelay != nil {
-			a.stopRelay()
-		}
+		a.stopWatching()
 		if cause := recover(); cause != nil {
 			a.breakResponse(cause)
 		}
@@ -105,7 +102,7 @@ func (a *attempt) prepareRelay(p *httputil.ReverseProxy, res *http.Response) {
 	}
 	header["Content-Type"] = nil // Otherwise the server guesses one.
 	if tunnel || isEventStream(res.Header["Content-Type"]) || wantsEvents(a.r) {
-		a.stopRelay = a.cutAtStop(tunnel)
+		a.stopWatching = after(0, func(ctx context.Context) { a.cutAtStop(ctx, tunnel) })
 	}
 	if res.ContentLength < 0 {
 		res.ContentLength, p.FlushInterval = 0, flushOtherAfter // ReverseProxy would flush at once.
@@ -144,24 +141,17 @@ func (a *attempt) breakResponse(cause any) {
 }
 
 // cutAtStop ends a stream once this node's elector has stopped, as Shutdown would
-// wait for it. Nothing is cut after the result has been called.
-func (a *attempt) cutAtStop(tunnel bool) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		for range a.elector.Watch(ctx) { // The channel is closed at Stop.
-		}
-		if basics.Sleep(ctx, streamGrace) {
-			if !tunnel {
-				setWriteDeadline(a.w, longAgo) // The client may not be reading.
-			}
-			a.cancel()
-		}
-	})
-	return func() {
-		cancel()
-		watching.Wait()
+// wait for it. Nothing is cut after ctx has ended.
+func (a *attempt) cutAtStop(ctx context.Context, tunnel bool) {
+	for range a.elector.Watch(ctx) { // The channel is closed at Stop.
 	}
+	if !basics.Sleep(ctx, streamGrace) {
+		return
+	}
+	if !tunnel {
+		setWriteDeadline(a.w, longAgo) // The client may not be reading.
+	}
+	a.cancel()
 }
 
 // A tunnelWriter gives ReverseProxy a connection that includes what the server has
