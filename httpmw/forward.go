@@ -39,7 +39,10 @@ type attempt struct {
 // forward is the sender of Proxy.
 func (q *request) forward(s leader.Status) outcome {
 	defer q.guard.closeIdleAfter(q.elector, s.Leader)
-	q.body.readAhead(q.r)
+	if !q.body.started() {
+		q.stopWaiting() // From here it waits for the client, to which the server's ReadTimeout applies.
+		q.body.readAhead(q.r)
+	}
 	// The causes that need no pause are an idle connection that had closed, and the framing.
 	for range 3 {
 		if result, atOnce := q.attempt(s); !atOnce {
@@ -75,7 +78,6 @@ func (q *request) attempt(s leader.Status) (result outcome, againAtOnce bool) {
 	err = a.proxy()
 	p := x.decide(abandoned)
 	refused := errors.Is(err, errRefused) || errors.Is(err, errWrongPlace)
-	q.failure = nil
 	switch {
 	case err == nil:
 		return answered, false
@@ -95,6 +97,9 @@ func (q *request) attempt(s leader.Status) (result outcome, againAtOnce bool) {
 	case errors.Is(err, errFraming):
 		return notTaken, true
 	case refused:
+		q.failure = nil
+		return notTaken, false
+	case errors.Is(err, context.Canceled): // That would hide the cause of the earlier failures.
 		return notTaken, false
 	}
 	q.failure = err

@@ -17,13 +17,19 @@ import (
 	"github.com/tenure/tenure/internal/basics"
 )
 
-// A response of unknown length does not say whether its handler flushed, and a
-// flush makes middleware that buffers send 200 in the place of the real status. So
-// only a response that is still unfinished after this long is flushed.
-const (
-	flushOKAfter    = 10 * time.Millisecond
-	flushOtherAfter = 250 * time.Millisecond
-)
+// flushDelay is how long a response of unknown length may stay unfinished before it is
+// flushed. It does not say whether its handler flushed, and a flush makes middleware
+// that buffers send 200 in the place of the real status. That must not happen to an
+// error only because a node or the network is slow.
+func flushDelay(status int) time.Duration {
+	switch {
+	case status == http.StatusOK:
+		return 10 * time.Millisecond
+	case status < http.StatusBadRequest:
+		return 250 * time.Millisecond
+	}
+	return 5 * time.Second
+}
 
 var noLog = log.New(io.Discard, "", 0)
 
@@ -105,10 +111,7 @@ func (a *attempt) prepareRelay(p *httputil.ReverseProxy, res *http.Response) {
 		a.stopWatching = after(0, func(ctx context.Context) { a.cutAtStop(ctx, tunnel) })
 	}
 	if res.ContentLength < 0 {
-		res.ContentLength, p.FlushInterval = 0, flushOtherAfter // ReverseProxy would flush at once.
-		if res.StatusCode == http.StatusOK {
-			p.FlushInterval = flushOKAfter
-		}
+		res.ContentLength, p.FlushInterval = 0, flushDelay(res.StatusCode) // ReverseProxy would flush at once.
 	}
 	if !tunnel && !a.body.ended.Load() {
 		a.beforeReply()
