@@ -96,7 +96,7 @@ func (s *shardedService) settle(owners int) {
 					return false
 				}
 			}
-			return status.Unowned == 0
+			return status.Unowned == 0 && len(status.Owned) == s.shards/owners
 		})
 	}
 }

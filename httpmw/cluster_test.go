@@ -112,8 +112,9 @@ type cluster struct {
 
 	*testing.T
 	framework
-	http2  bool        // between the nodes as well as from the client
-	tls    *tls.Config // for both ends, between the nodes; nil for HTTP
+	http2  bool         // between the nodes as well as from the client
+	tls    *tls.Config  // for both ends, between the nodes; nil for HTTP
+	pipes  *pipeNetwork // nil on real time
 	store  *memstore.Store
 	client *http.Client
 	runs   atomic.Int64 // of app
@@ -143,8 +144,10 @@ const (
 	http2OwnTransport protocol = "HTTP2-WithTransport"
 )
 
-func newCluster(t *testing.T, f framework, p protocol) *cluster {
-	c := &cluster{T: t, framework: f, http2: p == http2OwnTransport, store: memstore.New(), mode: proxy, app: echo}
+func newCluster(t *testing.T, f framework, p protocol) *cluster { return newClusterOn(t, nil, f, p) }
+
+func newClusterOn(t *testing.T, pipes *pipeNetwork, f framework, p protocol) *cluster {
+	c := &cluster{T: t, framework: f, http2: p == http2OwnTransport, pipes: pipes, store: memstore.New(), mode: proxy, app: echo}
 	if p == http1TLS {
 		c.tls = mutualTLS(t)
 	}
@@ -157,6 +160,8 @@ func newCluster(t *testing.T, f framework, p protocol) *cluster {
 		c.options = append(c.options, httpmw.WithTLS(c.tls))
 	} else if p != http1 {
 		c.options = append(c.options, httpmw.WithTransport(c.transport()))
+	} else if pipes != nil {
+		c.options = append(c.options, httpmw.WithDial(pipes.dial))
 	}
 	return c
 }
@@ -172,7 +177,10 @@ func mutualTLS(tb testing.TB) *tls.Config {
 }
 
 func (c *cluster) transport() *http.Transport {
-	t := &http.Transport{Protocols: new(http.Protocols), DisableCompression: true}
+	t := &http.Transport{Protocols: new(http.Protocols), DisableCompression: true, DialContext: dialPatiently}
+	if c.pipes != nil {
+		t.DialContext = c.pipes.dial
+	}
 	if t.TLSClientConfig = c.tls.Clone(); c.tls != nil {
 		t.TLSClientConfig.NextProtos = nil
 	}
@@ -191,6 +199,9 @@ func echo(w http.ResponseWriter, r *http.Request) {
 }
 
 func (c *cluster) listen() net.Listener {
+	if c.pipes != nil {
+		return c.pipes.listen()
+	}
 	l, err := net.Listen("tcp", testenv.FreeAddr(c))
 	testenv.Must(c, err)
 	testenv.CloseLater(c, l)

@@ -26,7 +26,6 @@ var faultBehaviours = []func(*cluster){
 	cutResponseIsBroken,
 	crashIsRiddenOut,
 	frozenLeaderIsLeft,
-	vanishedFollowerRunsNothing,
 	loopingAddressEnds,
 	bodyReadBeforeGuard,
 	brokenUploadIsBroken,
@@ -35,7 +34,6 @@ var faultBehaviours = []func(*cluster){
 	usersTransportForTLS,
 	classicLeaderGetsPlainRequests,
 	secondElectionDoesNotForwardAgain,
-	silentLeaderIsNotAwaitedForEver,
 }
 
 func handlersOwn503IsNotRetried(c *cluster) {

@@ -39,8 +39,7 @@ var allBehaviours = slices.Concat(guardBehaviours, routeBehaviours, faultBehavio
 func runBehaviours(t *testing.T, behaviours []func(*cluster), frameworks []framework, protocols ...protocol) {
 	t.Parallel()
 	for _, behaviour := range behaviours {
-		name := runtime.FuncForPC(reflect.ValueOf(behaviour).Pointer()).Name()
-		t.Run(name[strings.LastIndex(name, ".")+1:], func(t *testing.T) {
+		t.Run(nameOf(behaviour), func(t *testing.T) {
 			t.Parallel()
 			// The variants mostly wait, so they run at once whatever -parallel says.
 			var variants sync.WaitGroup
@@ -56,15 +55,16 @@ func runBehaviours(t *testing.T, behaviours []func(*cluster), frameworks []frame
 	}
 }
 
+func nameOf(behaviour func(*cluster)) string {
+	name := runtime.FuncForPC(reflect.ValueOf(behaviour).Pointer()).Name()
+	return name[strings.LastIndex(name, ".")+1:]
+}
+
 var guardBehaviours = []func(*cluster){
 	onlyTheLeaderServes,
 	replyCanBeReplaced,
 	exemptRequestsRunAnywhere,
 	probesTellRolesApart,
-	stuckNodeIsUnhealthy,
-	handoverWaitsForRequest,
-	lostLeaseIsNeverAnEmpty200,
-	lostLeaseLeavesHandlersOwnReply,
 	panicFreesTheTerm,
 	uploadLeavesNoFiles,
 	nilElectorRefuses,

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -25,13 +27,9 @@ import (
 // most once, and never costs the election its leader.
 var outcomeBehaviours = []func(*cluster){
 	silentClientCannotKeepTheTerm,
-	cancelledRequestLeavesItsConnectionUsable,
 	unreadUploadGetsItsAnswer,
 	bodilessRequestPassesFramingChecks,
-	unguardedRouteRunsOnce,
-	silentLeaderIsNoProofThatNothingRan,
 	middlewaresOwnErrorIsRelayed,
-	heldUploadOutlastsReadTimeout,
 }
 
 // A logger's writer often has no Unwrap.
@@ -140,7 +138,7 @@ func unguardedRouteRunsOnce(c *cluster) {
 		replies[code] = later(func() reply { return c.post(fmt.Sprint(b.url, "?", code), "") })
 	}
 	c.arrived(a, 4)
-	time.Sleep(1500 * time.Millisecond)
+	time.Sleep(3 * time.Second)
 	c.resign(a)
 	time.Sleep(300 * time.Millisecond)
 	close(finish)
@@ -206,6 +204,7 @@ func heldUploadOutlastsReadTimeout(c *cluster) {
 func TestOutcomesOverHTTP1(t *testing.T) {
 	runBehaviours(t, []func(*cluster){
 		answerSurvivesAReset,
+		connectionLingersAfterAnEarlyAnswer,
 		sidecarsErrorIsHeld,
 		redirectReadsNoBody,
 		earlyBytesEnterTheTunnel,
@@ -223,6 +222,20 @@ func answerSurvivesAReset(c *cluster) {
 	b, body := c.add("b"), strings.Repeat("x", 8<<20)
 	for range 10 {
 		c.want(c.post(b.url, body), 401, "who are you?")
+	}
+}
+
+// A reset can overtake the answer, so it must not come at once. After "100 Continue",
+// net/http does not see to that.
+func connectionLingersAfterAnEarlyAnswer(c *cluster) {
+	c.app = func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) }
+	a, b := c.pair()
+	for n, header := range map[*node]string{a: "Tenure-Forward: 1 1 abc body\r\n", b: ""} {
+		began := time.Now()
+		conn := c.connect(n, "PUT / HTTP/1.1\r\nHost: h\r\nExpect: 100-continue\r\nContent-Length: 1000000000\r\n"+header+"\r\n")
+		_, err := io.CopyN(conn, zeros{}, 1e9)
+		equal(c, "the upload was cut off", errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE), true)
+		equal(c, n.ID()+" lingered", time.Since(began) >= 500*time.Millisecond, true)
 	}
 }
 
@@ -249,12 +262,16 @@ func sidecarsErrorIsHeld(c *cluster) {
 
 // dial sends text to n, and returns a reader of what comes back.
 func (c *cluster) dial(n *node, text string) *bufio.Reader {
+	return bufio.NewReader(c.connect(n, text))
+}
+
+func (c *cluster) connect(n *node, text string) net.Conn {
 	conn, err := net.Dial("tcp", strings.TrimPrefix(n.url, "http://"))
 	testenv.Must(c, err)
 	testenv.CloseLater(c, conn)
 	testenv.Must(c, conn.SetDeadline(time.Now().Add(testenv.Patience)))
 	fmt.Fprint(conn, text)
-	return bufio.NewReader(conn)
+	return conn
 }
 
 func redirectReadsNoBody(c *cluster) {

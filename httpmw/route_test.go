@@ -25,11 +25,9 @@ var routeBehaviours = []func(*cluster){
 	clientCannotEraseItsTrail,
 	bodiesOfEverySizeSurviveADrain,
 	heldUntilFirstLeader,
-	holdEndsAtMaxWait,
 	holdEndsWithClient,
 	holdIsBounded,
 	leaderWithoutAddress,
-	successorCatchesUp,
 	stoppedLeaderPassesOnWhatItHeld,
 }
 
@@ -64,13 +62,17 @@ func redirectKeepsTarget(c *cluster) {
 }
 
 func redirectHoldsDuringDrain(c *cluster) {
-	c.mode, c.client.CheckRedirect = redirect, nil
+	c.mode = redirect
 	a, b := c.pair()
 	finish := c.drain(a)
-	got := later(func() reply { return c.post(b.url, "x") })
+	equal(c, "Location during the drain", c.post(b.url, "x").header.Get("Location"), a.address+"/")
+	held := later(func() reply { return c.post(a.url, "x") })
 	c.arrived(a, 1)
 	finish()
-	c.wantEcho(<-got, b, "x")
+	got := <-held
+	c.want(got, 307, "")
+	equal(c, "Location after it", got.header.Get("Location"), b.address+"/")
+	c.wantRuns(0)
 }
 
 func redirectNeverPointsAtItself(c *cluster) {

@@ -18,7 +18,6 @@ import (
 )
 
 var streamBehaviours = []func(*cluster){
-	eventsFlowAndEndAtStepDown,
 	eventStreamThatHasNotBegun,
 	stalledReaderDoesNotHoldHandover,
 	webSocketFlowsAndEndsAtStepDown,

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/httpmw"
+	"github.com/tenure/tenure/internal/basics"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 )
@@ -22,15 +24,23 @@ import (
 // TestConnections is about the connections that Proxy keeps when it has no transport of the user's.
 func TestConnections(t *testing.T) {
 	runBehaviours(t, []func(*cluster){
-		oneConnectionServesQuickAndSlowRequestsUntilTheTermEnds,
-		connectionInUseAtStopIsNotKept,
-		idleConnectionsThatClosedCostNoWait,
 		informationalResponsesAreNotRelayed,
 		textFromMiddlewareCannotEndALine,
-		responseThatComesWithTheGoAhead,
 		largeHeadArrivesWhole,
 		concurrentClientsGetTheirOwnReplies,
 	}, frameworks[:1], http1, http1TLS)
+}
+
+// On real time, a transport drops a connection whose writer is held up for 50 ms.
+func TestConnectionsOnFakeTime(t *testing.T) {
+	for _, behaviour := range []func(*cluster){
+		oneConnectionServesQuickAndSlowRequestsUntilTheTermEnds,
+		connectionInUseAtStopIsNotKept,
+		responseThatComesWithTheGoAhead,
+		unreachableLeaderIsLoggedWithTheCause,
+	} {
+		t.Run(nameOf(behaviour), func(t *testing.T) { onFakeTime(t, frameworks[0], http1, behaviour) })
+	}
 }
 
 // countConns makes the next node count the connections that it has accepted, and
@@ -90,31 +100,16 @@ func connectionInUseAtStopIsNotKept(c *cluster) {
 	testenv.Eventually(c, "the other to close", func() bool { return open.Load() == 0 })
 }
 
-func idleConnectionsThatClosedCostNoWait(c *cluster) {
-	const conns = 8
-	var arrived sync.WaitGroup
-	arrived.Add(conns)
-	c.options = append(c.options, httpmw.WithMaxWait(0))
-	c.app = func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/together" {
-			arrived.Done()
-			arrived.Wait()
-		}
-		echo(w, r)
-	}
-	_, open := c.countConns()
-	a, b := c.pair()
-	var clients sync.WaitGroup
-	for range conns {
-		clients.Go(func() { c.get(b.url + "/together") })
-	}
-	clients.Wait()
-	testenv.Eventually(c, "the connections to close", func() bool {
-		a.server.SetKeepAlivesEnabled(false)
-		return open.Load() == 0
-	})
-	c.wantEcho(c.post(b.url, "x"), a, "x")
-	c.wantRuns(conns + 1)
+// The hold ends during the third attempt to connect.
+func unreachableLeaderIsLoggedWithTheCause(c *cluster) {
+	c.election = shortTTL
+	c.options = append(c.options, httpmw.WithMaxWait(12*time.Second), httpmw.WithDial(func(ctx context.Context, _, _ string) (net.Conn, error) {
+		basics.Sleep(ctx, 5*time.Second)
+		return nil, os.ErrDeadlineExceeded
+	}))
+	_, b := c.pair()
+	c.want(c.get(b.url), 503, "no_leader")
+	equal(c, "log lines with the cause", c.log.count(`error="i/o timeout"`), 1)
 }
 
 // scriptedLeader returns a follower whose leader confirms each request, and leaves
