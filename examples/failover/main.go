@@ -15,8 +15,6 @@ import (
 	"io"
 	"log"
 	"net/http"
-	"os"
-	"os/exec"
 	"time"
 
 	"github.com/tenure/tenure/examples/internal/demo"
@@ -26,9 +24,6 @@ import (
 const (
 	ttl      = 2 * time.Second
 	patience = 5 * ttl
-
-	// These tell a child process to be a replica.
-	idVariable, urlVariable = "FAILOVER_REPLICA", "FAILOVER_STORE"
 )
 
 func main() {
@@ -38,9 +33,9 @@ func main() {
 	flag.Parse()
 
 	var err error
-	switch id := os.Getenv(idVariable); {
+	switch id, store := demo.AsReplica(); {
 	case id != "":
-		err = serve(id, os.Getenv(urlVariable))
+		err = serve(id, store)
 	case flag.NArg() > 0:
 		err = errors.New("unexpected argument: give a URL with -redis or -store")
 	default:
@@ -62,22 +57,26 @@ func run(url string) error {
 
 	fmt.Printf("Starting three replicas with a TTL of %v. A first election takes one TTL.\n", ttl)
 	var seen witness.Witness
-	replicas, since := map[string]*replica{}, time.Now()
+	replicas, since := map[string]*demo.Replica{}, time.Now()
 	for _, id := range []string{"a", "b", "c"} {
-		r, err := start(id, url)
+		r, err := demo.Start(id, url, func(string) {})
 		if err != nil {
 			return err
 		}
-		defer r.stop() //nolint:errcheck // by then it has usually been stopped or killed
+		defer r.Stop() //nolint:errcheck // by then it has usually been stopped or killed
 		replicas[id] = r
-		go r.sendRequests(ctx, &seen)
+		go sendRequests(ctx, r, &seen)
 	}
 
 	var term witness.Term
 	for _, step := range []struct {
 		what string
-		do   func(*replica) error
-	}{{"Stopping %s gracefully.\n", (*replica).stop}, {"Killing %s.\n", (*replica).kill}, {"Stopping %s.\n", (*replica).stop}} {
+		do   func(*demo.Replica) error
+	}{
+		{"Stopping %s gracefully.\n", (*demo.Replica).Stop},
+		{"Killing %s.\n", (*demo.Replica).Kill},
+		{"Stopping %s.\n", (*demo.Replica).Stop},
+	} {
 		if term, err = nextTerm(&seen, term); err != nil {
 			return err
 		}
@@ -108,45 +107,17 @@ func nextTerm(seen *witness.Witness, last witness.Term) (witness.Term, error) {
 	return last, fmt.Errorf("no new leader within %v", patience)
 }
 
-type replica struct {
-	id, addr string
-	cmd      *exec.Cmd
-	stdin    io.Closer
-}
-
-func start(id, url string) (*replica, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	r := &replica{id: id, cmd: exec.Command(self)}
-	r.cmd.Env, r.cmd.Stderr = append(os.Environ(), idVariable+"="+id, urlVariable+"="+url), os.Stderr
-	stdin, err1 := r.cmd.StdinPipe()
-	stdout, err2 := r.cmd.StdoutPipe()
-	if err := errors.Join(err1, err2, r.cmd.Start()); err != nil {
-		return nil, err
-	}
-	r.stdin = stdin
-	if _, err := fmt.Fscanln(stdout, &r.addr); err != nil {
-		return nil, fmt.Errorf("replica %s did not start: %w", id, r.stop())
-	}
-	return r, nil
-}
-
-func (r *replica) stop() error { return errors.Join(r.stdin.Close(), r.cmd.Wait()) }
-func (r *replica) kill() error { return r.cmd.Process.Kill() }
-
 // sendRequests reports each request that the replica serves as leader.
-func (r *replica) sendRequests(ctx context.Context, seen *witness.Witness) {
+func sendRequests(ctx context.Context, r *demo.Replica, seen *witness.Witness) {
 	for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
 		sent := time.Now()
-		resp, err := http.Post("http://"+r.addr+"/work", "", nil)
+		resp, err := http.Post("http://"+r.Addr+"/work", "", nil)
 		if err != nil {
 			continue
 		}
 		var token int64
 		if _, err := fmt.Fscan(resp.Body, &token); err == nil && resp.StatusCode == http.StatusOK {
-			seen.Saw(r.id, token, sent, time.Now())
+			seen.Saw(r.ID, token, sent, time.Now())
 		}
 		_, _ = io.Copy(io.Discard, resp.Body) // so that the connection is used again
 		_ = resp.Body.Close()

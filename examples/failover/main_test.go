@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -11,35 +10,23 @@ import (
 	"github.com/tenure/tenure/internal/witness"
 )
 
-const mainVariable = "FAILOVER_TEST_MAIN"
-
-func TestMain(m *testing.M) {
-	if os.Getenv(mainVariable) != "" {
-		main()
-		return
-	}
-	os.Exit(m.Run())
-}
-
-func example(t *testing.T, args ...string) *testenv.Process {
-	cmd := testenv.Self(mainVariable + "=1")
-	cmd.Args = append(cmd.Args, args...)
-	return testenv.Start(t, cmd)
-}
+func TestMain(m *testing.M) { testenv.Main(m, main) }
 
 func TestShowsThreeLeadersInTurn(t *testing.T) {
 	for name, args := range map[string]func(*testing.T) []string{
 		"embedded": func(*testing.T) []string { return nil },
 		"Redis":    func(t *testing.T) []string { return []string{"-redis", testenv.StartRedis(t).URL()} },
 		"ZooKeeper": func(t *testing.T) []string {
-			return []string{"-store", "zk://" + testenv.StartZooKeeper(t).Addr + "/demo"}
+			return []string{"-store", testenv.StartZooKeeper(t, "forceSync=no").URL()}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			p := example(t, args(t)...)
+			p := testenv.StartMain(t, args(t)...)
 			testenv.Must(t, p.Wait())
-			if !regexp.MustCompile(`(?s)a leads with token \d+.*b leads with.*Killing b.*c leads with.*Never two`).MatchString(p.Output()) {
+			// The followers may lead in either order, since one that is slow to take up its term is passed over.
+			story := regexp.MustCompile(`(?s)a leads with token \d+.*(b|c) leads with.*Killing (b|c).*(b|c) leads with.*Never two`)
+			if ids := story.FindStringSubmatch(p.Output()); ids == nil || ids[2] != ids[1] || ids[3] == ids[1] {
 				t.Fatal("unexpected output")
 			}
 		})

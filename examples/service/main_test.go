@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -17,14 +18,11 @@ import (
 	"github.com/tenure/tenure/internal/testenv"
 )
 
-const mainVariable = "SERVICE_TEST_MAIN"
-
 func TestMain(m *testing.M) {
-	if os.Getenv(mainVariable) != "" {
-		main()
-		return
-	}
-	os.Exit(m.Run())
+	// The tests must not reach a developer's own servers.
+	os.Unsetenv("REDIS_URL")
+	os.Unsetenv("TENURE_STORE")
+	testenv.Main(m, main)
 }
 
 // A replica is the service as a process, through all of its restarts.
@@ -41,9 +39,8 @@ func newReplica(t *testing.T, id string, args ...string) *replica {
 }
 
 func (r *replica) launch() {
-	cmd := testenv.Self(mainVariable+"=1", "REDIS_URL=", "TENURE_STORE=")
-	cmd.Args = slices.Concat(cmd.Args, []string{"-id", r.id, "-listen", r.api, "-admin", r.admin, "-ttl", "2s", "-linger", "1s", "-schedule", "@every 1s"}, r.args)
-	r.Process = testenv.Start(r.t, cmd)
+	flags := []string{"-id", r.id, "-listen", r.api, "-admin", r.admin, "-ttl", "3s", "-linger", "1s", "-schedule", "@every 1s"}
+	r.Process = testenv.StartMain(r.t, append(flags, r.args...)...)
 	r.runs = append(r.runs, r.Process)
 }
 
@@ -173,19 +170,24 @@ func TestRollingRestartLosesNothing(t *testing.T) {
 			tasks, store := testenv.StartRedis(t), store(t)
 			var all []*replica
 			for _, id := range []string{"a", "b", "c"} {
-				r := newReplica(t, id, "-redis", tasks.URL(), "-store", store).start()
+				all = append(all, newReplica(t, id, "-redis", tasks.URL(), "-store", store).start())
+			}
+			for _, r := range all {
 				r.await("/status", `"leader":{`)
-				all = append(all, r)
 			}
 			if onRedis := tasks.Client().Exists(t.Context(), "leader:billing").Val() == 1; onRedis != (store == "") {
 				t.Errorf("the election is on Redis: %v", onRedis)
 			}
 			stop := load(t, all)
 			awaitLogged(t, 1, "reported", all...)
-			for _, r := range all { // in the order of the line, so each leads when its turn comes
-				r.await("/leaderz", "")
+			// Each restart hits a leader that has done work. The order is not fixed, since a
+			// successor that is slow to take up its term is passed over.
+			served := awaitTermAfter(t, 0, all)
+			for range all {
+				r := all[slices.IndexFunc(all, func(r *replica) bool { return r.id == served.Node })]
 				r.Terminate()
 				r.start()
+				served = awaitTermAfter(t, served.Token, all)
 			}
 			awaitLogged(t, len(logged("reported", all...))+1, "reported", all...)
 			replies := stop()
@@ -194,6 +196,16 @@ func TestRollingRestartLosesNothing(t *testing.T) {
 			checkInvoices(t, replies, all)
 		})
 	}
+}
+
+// awaitTermAfter returns the latest bill, once that is of a term above token.
+func awaitTermAfter(t *testing.T, token int64, all []*replica) (latest event) {
+	t.Helper()
+	testenv.Eventually(t, fmt.Sprint("a bill with a token above ", token), func() bool {
+		latest = slices.MaxFunc(awaitLogged(t, 1, "billed", all...), func(a, b event) int { return cmp.Compare(a.Token, b.Token) })
+		return latest.Token > token
+	})
+	return latest
 }
 
 // checkInvoices wants each invoice created once and billed once, both by leaders.

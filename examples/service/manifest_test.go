@@ -3,7 +3,6 @@ package main
 import (
 	"net/http"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -35,9 +34,8 @@ func checkManifest(t *testing.T, ns *testenv.Namespace) {
 	}
 
 	// An unknown flag would stop the program before it reaches -help.
-	cmd := testenv.Self(mainVariable + "=1")
-	cmd.Args = slices.Concat(cmd.Args, pod.Containers[0].Args, []string{"-help"})
-	if help := testenv.Start(t, cmd); help.Wait() != nil || !strings.Contains(help.Output(), "-store") {
+	help := testenv.StartMain(t, append(pod.Containers[0].Args, "-help")...)
+	if help.Wait() != nil || !strings.Contains(help.Output(), "-store") {
 		t.Error("the program does not take the pod's arguments")
 	}
 }

@@ -1,19 +1,18 @@
 package main
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/http"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/tenure/tenure/examples/internal/demo"
 )
 
 // A fleet does the jobs of an orchestrator and a load balancer.
@@ -27,11 +26,8 @@ type fleet struct {
 }
 
 type replica struct {
-	id, addr string
-	cmd      *exec.Cmd
-	stdin    io.Closer
+	*demo.Replica
 	requests sync.WaitGroup // those that the load balancer has under way
-	output   sync.WaitGroup
 }
 
 // change starts (+), stops (-) and kills (!) replicas, and prints the spread that follows.
@@ -39,7 +35,7 @@ func (f *fleet) change(changes string) error {
 	began, actions := time.Now(), map[byte]func(string) error{'+': f.start, '-': f.stop, '!': f.kill}
 	for change := range strings.FieldsSeq(changes) {
 		if err := actions[change[0]](change[1:]); err != nil {
-			return fmt.Errorf("replica %s: %w", change[1:], err)
+			return err
 		}
 	}
 	spread, err := f.evenSpread()
@@ -56,54 +52,36 @@ func (f *fleet) change(changes string) error {
 	return nil
 }
 
-// evenSpread returns a line for each replica, or an error unless the shares are even and
+// evenSpread returns a line for each replica, or an error unless the shares are equal and
 // every tenant has one worker.
 func (f *fleet) evenSpread() (lines string, err error) {
-	var (
-		owned   []int
-		workers []string
-	)
+	var workers []string
+	even := true
 	for _, r := range f.replicas {
 		var s share
-		resp, err := client.Get("http://" + r.addr + "/share") //nolint:bodyclose // decode closes it
+		resp, err := client.Get("http://" + r.Addr + "/share") //nolint:bodyclose // decode closes it
 		if err := decode(resp, err, &s); err != nil {
 			return "", err
 		}
-		owned, workers = append(owned, s.Shards), append(workers, s.Workers...)
-		lines += fmt.Sprintf("  %s  %2d shards  %3d tenants  %s\n", r.id, s.Shards, len(s.Workers), strings.Repeat("#", s.Shards))
+		workers = append(workers, s.Workers...)
+		even = even && s.Shards*len(f.replicas) == shards
+		lines += fmt.Sprintf("  %s  %2d shards  %3d tenants  %s\n", r.ID, s.Shards, len(s.Workers), strings.Repeat("#", s.Shards))
 	}
 	slices.Sort(workers)
-	if len(workers) != tenants || len(slices.Compact(workers)) != tenants || slices.Max(owned)-slices.Min(owned) > 1 {
+	if !even || len(workers) != tenants || len(slices.Compact(workers)) != tenants {
 		return "", fmt.Errorf("the replicas have\n%s", lines)
 	}
 	return lines, nil
 }
 
 func (f *fleet) start(id string) error {
-	self, err := os.Executable()
+	r, err := demo.Start(id, f.url, f.orders.noteTaken)
 	if err != nil {
 		return err
 	}
-	r := &replica{id: id, cmd: exec.Command(self, os.Args[1:]...)}
-	r.cmd.Env, r.cmd.Stderr = append(os.Environ(), idVariable+"="+id, urlVariable+"="+f.url), os.Stderr
-	stdin, err1 := r.cmd.StdinPipe()
-	stdout, err2 := r.cmd.StdoutPipe()
-	if err := errors.Join(err1, err2, r.cmd.Start()); err != nil {
-		return err
-	}
-	lines := bufio.NewScanner(stdout)
-	if !lines.Scan() {
-		return fmt.Errorf("it did not start: %w", r.cmd.Wait())
-	}
-	r.stdin, r.addr = stdin, lines.Text()
-	r.output.Go(func() {
-		for lines.Scan() {
-			f.orders.noteTaken(lines.Text())
-		}
-	})
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.replicas = append(f.replicas, r)
+	f.replicas = append(f.replicas, &replica{Replica: r})
 	return nil
 }
 
@@ -111,32 +89,22 @@ func (f *fleet) start(id string) error {
 func (f *fleet) stop(id string) error {
 	r := f.remove(id)
 	r.requests.Wait()
-	return errors.Join(r.stdin.Close(), r.wait())
+	return r.Stop()
 }
 
-func (f *fleet) kill(id string) error {
-	r := f.remove(id)
-	err := r.cmd.Process.Kill()
-	_ = r.wait() // it reports the kill
-	return err
-}
+func (f *fleet) kill(id string) error { return f.remove(id).Kill() }
 
 func (f *fleet) stopAll() {
 	for len(f.replicas) > 0 {
-		_ = f.stop(f.replicas[0].id) // the replica has printed its error
+		_ = f.stop(f.replicas[0].ID) // the replica has printed its error
 	}
-}
-
-func (r *replica) wait() error {
-	r.output.Wait()
-	return r.cmd.Wait()
 }
 
 // remove takes a replica out of the load balancer.
 func (f *fleet) remove(id string) *replica {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	i := slices.IndexFunc(f.replicas, func(r *replica) bool { return r.id == id })
+	i := slices.IndexFunc(f.replicas, func(r *replica) bool { return r.ID == id })
 	r := f.replicas[i]
 	f.replicas = slices.Delete(f.replicas, i, i+1)
 	return r
@@ -151,7 +119,7 @@ func (f *fleet) post(path, body string, reply *receipt) error {
 	r.requests.Add(1)
 	f.mu.Unlock()
 	defer r.requests.Done()
-	resp, err := client.Post("http://"+r.addr+path, "text/plain", strings.NewReader(body)) //nolint:bodyclose // decode closes it
+	resp, err := client.Post("http://"+r.Addr+path, "text/plain", strings.NewReader(body)) //nolint:bodyclose // decode closes it
 	return decode(resp, err, reply)
 }
 

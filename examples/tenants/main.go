@@ -14,7 +14,6 @@ import (
 	"flag"
 	"fmt"
 	"log"
-	"os"
 	"time"
 
 	"github.com/tenure/tenure/examples/internal/demo"
@@ -22,10 +21,7 @@ import (
 
 const (
 	tenants = 300
-	shards  = 30
-
-	// These tell a child process to be a replica.
-	idVariable, urlVariable = "TENANTS_REPLICA", "TENANTS_STORE"
+	shards  = 30 // Two, three and five replicas can share these equally.
 )
 
 func main() {
@@ -35,9 +31,9 @@ func main() {
 	flag.Parse()
 
 	var err error
-	switch id := os.Getenv(idVariable); {
+	switch id, store := demo.AsReplica(); {
 	case id != "":
-		err = serve(id, os.Getenv(urlVariable), *ttl)
+		err = serve(id, store, *ttl)
 	case flag.NArg() > 0:
 		err = errors.New("unexpected argument: give a URL with -store")
 	default:

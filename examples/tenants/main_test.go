@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os"
 	"os/exec"
 	"regexp"
 	"strings"
@@ -10,21 +9,7 @@ import (
 	"github.com/tenure/tenure/internal/testenv"
 )
 
-const mainVariable = "TENANTS_TEST_MAIN"
-
-func TestMain(m *testing.M) {
-	if os.Getenv(mainVariable) != "" {
-		main()
-		return
-	}
-	os.Exit(m.Run())
-}
-
-func example(t *testing.T, args ...string) *testenv.Process {
-	cmd := testenv.Self(mainVariable + "=1")
-	cmd.Args = append(cmd.Args, args...)
-	return testenv.Start(t, cmd)
-}
+func TestMain(m *testing.M) { testenv.Main(m, main) }
 
 func TestScalingAndARollingRestartLoseNoRequest(t *testing.T) {
 	for name, url := range map[string]func(*testing.T) string{
@@ -33,7 +18,7 @@ func TestScalingAndARollingRestartLoseNoRequest(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			wantWholeRun(t, example(t, "-store", url(t)))
+			wantWholeRun(t, testenv.StartMain(t, "-store", url(t)))
 		})
 	}
 }
@@ -62,7 +47,7 @@ func TestFailsOnTwoOwners(t *testing.T) {
 	// One address leads the first three replicas to one server, and the others to another.
 	first, second := testenv.StartRedis(t), testenv.StartRedis(t)
 	link := testenv.NewLink(t, first.Addr)
-	p := example(t, "-store", "redis://"+link.Addr)
+	p := testenv.StartMain(t, "-store", "redis://"+link.Addr)
 	testenv.Eventually(t, "the first spread", func() bool { return strings.Contains(p.Output(), "settled") })
 	link.SetTarget(second.Addr)
 	if p.Wait() == nil || !strings.Contains(p.Output(), "two leaders") {
@@ -81,7 +66,7 @@ func TestNoticesAnOrderThatWasTakenTwice(t *testing.T) {
 }
 
 func TestNamesWhatIsWrongWithTheURL(t *testing.T) {
-	if p := example(t, "-store", "127.0.0.1:1"); p.Wait() == nil || !strings.Contains(p.Output(), "scheme") {
+	if p := testenv.StartMain(t, "-store", "127.0.0.1:1"); p.Wait() == nil || !strings.Contains(p.Output(), "scheme") {
 		t.Fatal("it went unnoticed")
 	}
 }

@@ -1,4 +1,4 @@
-// Package demo lets the examples run with nothing but Go installed.
+// Package demo lets the examples run several replicas with nothing but Go installed.
 package demo
 
 import (
