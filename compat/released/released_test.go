@@ -18,7 +18,7 @@ type binaries struct{ released, current, fromFile string }
 
 func TestReleasedAndCurrentNodes(t *testing.T) {
 	b := binaries{testenv.BuildReleased(t, "node"), testenv.Build(t, "node"), filepath.Join(t.TempDir(), "another-name")}
-	if out, err := exec.Command("go", "build", "-trimpath", "-o", b.fromFile, "node/main.go").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-o", b.fromFile, "node/main.go").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	for name, start := range map[string]func(*testing.T) server{"Redis": startRedis, "ZooKeeper": startZooKeeper} {
