@@ -48,11 +48,11 @@ func historyCommand(g *globals) *cobra.Command {
 
 // history returns the terms, the oldest first.
 func (c *client) history(ctx context.Context, name string) ([]pastTerm, error) {
-	data, err := c.value(ctx, history.Key(name))
+	value, err := c.value(ctx, history.Key(name))
 	if err != nil {
 		return nil, err
 	}
-	stored, err := history.Decode(data)
+	stored, err := history.Decode(value.Data)
 	if err != nil {
 		return nil, err
 	}

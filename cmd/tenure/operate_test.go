@@ -5,13 +5,12 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"os/exec"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,10 +20,6 @@ import (
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 )
-
-func startProgram(o operator, path string, args ...string) *testenv.Process {
-	return testenv.Start(o, exec.Command(path, args...))
-}
 
 func (o operator) overwrite(key, text string) {
 	o.Helper()
@@ -70,6 +65,20 @@ func TestCordonWhoseReplyIsLostDoesNotStay(t *testing.T) {
 	}
 }
 
+func TestWaitingLetsTheStoreRestAndEndsOnTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began, polls := time.Now(), 0
+		err := await(t.Context(), 15*time.Second, func() (bool, error) {
+			polls++
+			time.Sleep(time.Second)
+			return false, nil
+		})
+		if took := time.Since(began); !errors.Is(err, errNoEffect) || polls != 5 || took != 16*time.Second {
+			t.Fatalf("%d polls of a second each took %v, and gave %v", polls, took, err)
+		}
+	})
+}
+
 func TestCorruptValuesStopNoElection(t *testing.T) {
 	o, _ := onRedis(t)
 	o.overwrite(control.Key, `{"format":2,"cordoned":["a"]}`)
@@ -97,8 +106,10 @@ func TestCorruptValuesStopNoElection(t *testing.T) {
 
 func TestReadingWritesNothingAndNamesNoCrashedLeader(t *testing.T) {
 	o, server := onRedis(t)
+	o.vacate("billing")
 	crashed := o.start("run", "billing", "--id", "a", "--ttl", "2s", "--", "sleep", "600")
 	o.awaitLine("billing", 0)
+	testenv.Eventually(t, "the term in the history", func() bool { return len(decode[[]pastTerm](o, "history", "billing")) > 0 })
 	crashed.Kill()
 	testenv.Eventually(t, "the lease to run out", func() bool { return o.status("billing").Leader == nil })
 
@@ -112,7 +123,7 @@ func TestReadingWritesNothingAndNamesNoCrashedLeader(t *testing.T) {
 	o.succeeds("history", "billing")
 	o.fails("no election", "status", "other")
 	watch := o.start("watch", "billing", "--json")
-	testenv.Eventually(t, "a line", func() bool { return strings.Contains(watch.Output(), `"leader":null`) })
+	o.prints(watch, `"leader":null`)
 	watch.Terminate()
 	stats := rdb.Info(t.Context(), "commandstats").Val()
 	if after := changes(); before == "" || after != before || strings.Contains(stats, "cmdstat_keys") {
@@ -130,10 +141,9 @@ func TestReadingWritesNothingAndNamesNoCrashedLeader(t *testing.T) {
 func TestTextFromTheStoreStaysText(t *testing.T) {
 	o, _ := onRedis(t)
 	const id = "a\x1b[2J\u009b\u202e\tb\U000e0001"
-	session, err := o.open().Join("$(x) *", leader.Candidate{Nonce: "n", ID: id, TTL: time.Hour}, deaf{})
+	session, err := hold(o.open(), "$(x) *", id, time.Hour)
 	testenv.Must(t, err)
 	defer session.Close()
-	takeRecord(t, session)
 	for _, args := range [][]string{{"list"}, {"list", "--json"}, {"status", "$(x) *"}, {"status", "$(x) *", "--json"}, {"transfer", "$(x) *"}, {"\x1b[2J"}} {
 		r := o.try(args...)
 		if text := r.stdout + r.stderr; strings.ContainsAny(text, "\x1b\u009b\u202e\U000e0001") || !strings.Contains(text, "[2J") {
@@ -142,23 +152,6 @@ func TestTextFromTheStoreStaysText(t *testing.T) {
 	}
 	if got := o.status("$(x) *").Leader.ID; got != id {
 		t.Fatalf("JSON gives the ID %q", got)
-	}
-}
-
-type deaf struct{}
-
-func (deaf) Announce(leader.Snapshot) {}
-func (deaf) Wake()                    {}
-func (deaf) Cut()                     {}
-
-// takeRecord makes the session's candidate the holder, without the wait of a new election.
-func takeRecord(tb testing.TB, session leader.Session) {
-	placeholder, err := session.Read(context.Background(), leader.Request{Seq: 1, TTL: time.Hour})
-	if err == nil {
-		_, err = session.Swap(context.Background(), leader.Request{Seq: 2, TTL: time.Hour}, placeholder.Version, 1)
-	}
-	if err != nil {
-		tb.Error(err)
 	}
 }
 
@@ -192,6 +185,11 @@ func TestFailuresNameTheirCauseAndNoPassword(t *testing.T) {
 		{"", "unknown command", []string{"redis://:secret@" + down, "list"}},
 		{"", "unknown command", []string{"redis://me@example.com:secret@" + down}},
 		{"", "unknown command", []string{"redis://:my secret@" + down}},
+		{"", "unknown command", []string{"redis://:my@ secret@" + down}},
+		{"", "unknown command", []string{"redis://secret@" + down}},
+		{"", "unknown flag", []string{"list", "--storeredis://secret@" + down + "?db=1"}},
+		{"", "no such file", []string{"run", "x", "--", "psql postgres://u:secret@" + down}},
+		{"redis://:secret@" + down + "?%", "has a query that is not name=value", []string{"list"}},
 		{"", "unknown command", []string{"host=x password = secret"}},
 		{"", "unknown command", []string{"help", "redis://:secret@" + down}},
 		{"", "unknown command", []string{"completion", "tcsh"}},
@@ -213,10 +211,9 @@ func TestFailuresNameTheirCauseAndNoPassword(t *testing.T) {
 
 func TestWatchFailsWhenTheStoreStaysDown(t *testing.T) {
 	o, server := onRedis(t)
-	e := o.node("billing", "a")
-	testenv.Eventually(t, "a request", func() bool { return e.Stats().Requests > 0 })
+	o.vacate("billing")
 	watch := o.start("watch", "billing", "--json", "--timeout", "2s")
-	testenv.Eventually(t, "a line", func() bool { return json.Valid([]byte(strings.Split(watch.Output(), "\n")[0])) })
+	o.prints(watch, `"state":"vacant"`)
 	server.Kill()
 	if code := o.exitCode(watch); code != 1 {
 		t.Fatalf("watch exited with %d", code)
@@ -260,9 +257,8 @@ func fill(o operator, count int) {
 	writers.SetLimit(32)
 	for i := range count {
 		writers.Go(func() error {
-			session, err := store.Join(fmt.Sprint("election-", i), leader.Candidate{Nonce: "n", ID: "node", TTL: time.Hour}, deaf{})
+			session, err := hold(store, fmt.Sprint("election-", i), "node", time.Hour)
 			if err == nil {
-				takeRecord(o, session)
 				session.Close()
 			}
 			return err

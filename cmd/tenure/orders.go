@@ -26,48 +26,53 @@ func waitFlag(cmd *cobra.Command) *time.Duration {
 }
 
 func (c *client) orders(ctx context.Context) (control.Orders, error) {
-	data, err := c.value(ctx, control.Key)
+	value, err := c.value(ctx, control.Key)
 	if err != nil {
 		return control.Orders{}, err
 	}
-	return control.Decode(data)
+	return control.Decode(value.Data)
 }
 
 // changeOrders applies change atomically. It replaces corrupt orders, which no node obeys.
 func (c *client) changeOrders(ctx context.Context, change func(*control.Orders) error) error {
-	return c.ask(ctx, func(ctx context.Context) error {
-		return leader.UpdateValue(ctx, c.store, control.Key, 0, func(old []byte) ([]byte, error) {
-			orders, err := control.Decode(old)
-			if errors.Is(err, control.ErrLaterFormat) {
-				return nil, err
-			} else if err != nil {
-				slog.Warn("replacing the cordons and transfer requests in the store", "error", err)
-			}
-			orders.Transfers = slices.DeleteFunc(orders.Transfers, func(t control.Transfer) bool {
-				return time.Since(t.Asked) > requestLifetime
-			})
-			if err := change(&orders); err != nil {
-				return nil, err
-			}
-			return orders.Encode()
+	update := func(old []byte) ([]byte, error) {
+		orders, err := control.Decode(old)
+		if errors.Is(err, control.ErrLaterFormat) {
+			return nil, err
+		} else if err != nil {
+			slog.Warn("replacing the cordons and transfer requests in the store", "error", err)
+		}
+		orders.Transfers = slices.DeleteFunc(orders.Transfers, func(t control.Transfer) bool {
+			return time.Since(t.Asked) > requestLifetime
 		})
+		if err := change(&orders); err != nil {
+			return nil, err
+		}
+		return orders.Encode()
+	}
+	_, err := ask(ctx, c, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, leader.UpdateValue(ctx, c.store, control.Key, 0, update)
 	})
+	return err
 }
 
 // await polls until done reports true. If the wait runs out, it returns the error of the
-// last poll, or else errNoEffect.
+// last poll, or else errNoEffect. A poll may read thousands of elections, so the store
+// gets to rest for three times as long as it took.
 func await(ctx context.Context, wait time.Duration, done func() (bool, error)) error {
 	deadline := time.Now().Add(wait)
 	for {
+		began := time.Now()
 		ok, err := done()
+		left, rest := time.Until(deadline), max(100*time.Millisecond, 3*time.Since(began))
 		switch {
 		case err == nil && ok:
 			return nil
-		case time.Now().After(deadline) && err != nil, errors.Is(err, errors.ErrUnsupported):
+		case left <= 0 && err != nil, errors.Is(err, errors.ErrUnsupported):
 			return fmt.Errorf("the effect could not be checked: %w", err)
-		case time.Now().After(deadline):
+		case left <= 0:
 			return errNoEffect
-		case !basics.Sleep(ctx, 100*time.Millisecond):
+		case !basics.Sleep(ctx, min(rest, left)):
 			return context.Cause(ctx)
 		}
 	}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -19,8 +20,12 @@ import (
 	"github.com/tenure/tenure/leader"
 )
 
-// ttl is long enough for no term to be lost on a busy machine.
-const ttl = 3 * time.Second
+const (
+	// ttl is for tests that wait for a lease to run out.
+	ttl = 3 * time.Second
+	// With longTTL, a busy machine costs no leader its term, and no successor its turn.
+	longTTL = 20 * time.Second
+)
 
 // program is the path of the built command.
 var program string
@@ -58,19 +63,9 @@ type operator struct {
 // servers start a store of each kind, and return its URL.
 var servers = map[string]func(testing.TB) string{
 	"redis":      func(tb testing.TB) string { return testenv.StartRedis(tb).URL() },
-	"zookeeper":  func(tb testing.TB) string { return testenv.StartZooKeeper(tb).URL() },
+	"zookeeper":  func(tb testing.TB) string { return testenv.StartZooKeeper(tb, "forceSync=no").URL() },
 	"postgresql": func(tb testing.TB) string { return testenv.StartPostgres(tb).URL() },
 	"kubernetes": func(tb testing.TB) string { return testenv.StartKubernetes(tb).Namespace(tb).URL() },
-}
-
-func onEachStore(t *testing.T, test func(o operator)) {
-	t.Parallel()
-	for name, start := range servers {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(operator{t, start(t)})
-		})
-	}
 }
 
 func onRedis(t *testing.T) (operator, *testenv.Redis) {
@@ -142,6 +137,12 @@ func (o operator) shows(text string, phrases ...string) {
 	}
 }
 
+// prints waits until a running program has printed text.
+func (o operator) prints(p *testenv.Process, text string) {
+	o.Helper()
+	testenv.Eventually(o, fmt.Sprintf("the output %q", text), func() bool { return strings.Contains(p.Output(), text) })
+}
+
 func decode[T any](o operator, args ...string) (value T) {
 	o.Helper()
 	testenv.Must(o, json.Unmarshal([]byte(o.succeeds(append(args, "--json")...)), &value))
@@ -190,15 +191,46 @@ func (o operator) open() fullStore {
 	return store.(fullStore)
 }
 
+type deaf struct{}
+
+func (deaf) Announce(leader.Snapshot) {}
+func (deaf) Wake()                    {}
+func (deaf) Cut()                     {}
+
+// hold makes a node with this ID the holder of a new election, without the wait. Its token is 1.
+func hold(store leader.Store, election, id string, ttl time.Duration) (leader.Session, error) {
+	session, err := store.Join(election, leader.Candidate{Nonce: "n", ID: id, TTL: ttl}, deaf{})
+	if err != nil {
+		return nil, err
+	}
+	placeholder, err := session.Read(context.Background(), leader.Request{Seq: 1, TTL: ttl})
+	if err == nil {
+		_, err = session.Swap(context.Background(), leader.Request{Seq: 2, TTL: ttl}, placeholder.Version, 1)
+	}
+	return session, err
+}
+
+// vacate makes a vacant election, whose first candidate need not wait for a TTL.
+func (o operator) vacate(election string) {
+	o.Helper()
+	session, err := hold(o.open(), election, "founder", ttl)
+	testenv.Must(o, err)
+	defer session.Close()
+	_, err = session.Release(o.Context(), leader.Request{Seq: 3, TTL: ttl}, leader.Handover{Token: 1, Next: 2})
+	testenv.Must(o, err)
+}
+
 // node starts an elector with a connection of its own.
 func (o operator) node(election, id string, opts ...leader.Option) *leader.Elector {
 	o.Helper()
-	return testenv.StartElector(o, o.open(), election, append(opts, leader.WithID(id), leader.WithTTL(ttl))...)
+	defaults := []leader.Option{leader.WithID(id), leader.WithTTL(longTTL), leader.WithRenewInterval(time.Second)}
+	return testenv.StartElector(o, o.open(), election, append(defaults, opts...)...)
 }
 
-// nodes starts one node for each ID. The first leads, and the others are in line.
+// nodes starts one node for each ID in a new election. The first leads, and the others are in line.
 func (o operator) nodes(election string, ids ...string) (nodes []*leader.Elector) {
 	o.Helper()
+	o.vacate(election)
 	for i, id := range ids {
 		nodes = append(nodes, o.node(election, id, leader.WithAddress(fmt.Sprint("127.0.0.1:", 81+i)), leader.WithPriority(-i)))
 		testenv.Follows(o, nodes[i], nodes[0])

@@ -32,6 +32,7 @@ type runFlags struct {
 	id         string
 	ttl, drain time.Duration
 	cron       string
+	onSchedule bool // --cron is given, even if it is empty
 	catchUp    int
 	verbose    bool
 }
@@ -56,7 +57,11 @@ failed, 126 if the command cannot be executed, and 127 if it was not found.`,
 			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
 				return ownFailure(cmd, fmt.Errorf("run takes a name, then --, then a command: use %s", cmd.UseLine()))
 			}
-			return ownFailure(cmd, run(g, f, cmd.Flags().Changed("cron"), args[0], args[1:]))
+			f.onSchedule = cmd.Flags().Changed("cron")
+			if cmd.Flags().Changed("catch-up") && !f.onSchedule {
+				return ownFailure(cmd, errors.New("--catch-up counts the missed ticks of a schedule: add --cron, or leave it out"))
+			}
+			return ownFailure(cmd, run(g, f, args[0], args[1:]))
 		},
 	}
 	cmd.SetFlagErrorFunc(ownFailure)
@@ -78,7 +83,7 @@ func ownFailure(_ *cobra.Command, err error) error {
 	return exitError{exitOwnFailure, err}
 }
 
-func run(g *globals, f runFlags, onSchedule bool, name string, command []string) error {
+func run(g *globals, f runFlags, name string, command []string) error {
 	if _, err := exec.LookPath(command[0]); errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		return exitError{exitNotFound, err}
 	} else if err != nil {
@@ -106,7 +111,7 @@ func run(g *globals, f runFlags, onSchedule bool, name string, command []string)
 	defer stop(nil)
 	w := &wrapper{e: e, command: command, ttl: f.ttl, signals: relaySignals(stop), stop: stop}
 	serve := w.runOnce
-	if onSchedule {
+	if f.onSchedule {
 		if serve, err = w.scheduled(f.cron, f.catchUp); err != nil {
 			return err
 		}

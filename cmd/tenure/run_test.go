@@ -38,14 +38,31 @@ func (j journal) await(different int) {
 	})
 }
 
-// wrap runs a shell script under tenure run, with the journal's path in $0.
-func (o operator) wrap(id string, j journal, script string, flags ...string) *testenv.Process {
-	return o.start(slices.Concat([]string{"run", "job", "--id", id, "--ttl", ttl.String()}, flags, []string{"--", "sh", "-c", script, j.path})...)
+// onVacantJob is onRedis with a vacant election for wrap.
+func onVacantJob(t *testing.T) (operator, *testenv.Redis) {
+	o, server := onRedis(t)
+	o.vacate("job")
+	return o, server
 }
 
-// stubborn has a grandchild that ignores SIGTERM and writes its token for a minute or more. The
-// script's first line of output is the keeper's process ID.
-const stubborn = `echo $PPID; trap '' TERM; (for i in $(seq 6000); do echo $TENURE_TOKEN >>"$0"; sleep 0.01; done) & wait`
+// wrap runs a shell script under tenure run, with the journal's path in $0.
+func (o operator) wrap(id string, j journal, script string, flags ...string) *testenv.Process {
+	return o.start(slices.Concat([]string{"run", "job", "--id", id}, flags, []string{"--", "sh", "-c", script, j.path})...)
+}
+
+// noteKeeper begins a script, for journal.keeper.
+const noteKeeper = `echo $PPID >>"$0.keepers"; `
+
+// keeper returns the process ID of the first keeper.
+func (j journal) keeper() int {
+	j.Helper()
+	pid, err := strconv.Atoi(journal{j, j.path + ".keepers"}.lines()[0])
+	testenv.Must(j, err)
+	return pid
+}
+
+// stubborn has a grandchild that ignores SIGTERM and writes its token for a minute or more.
+const stubborn = noteKeeper + `trap '' TERM; (for i in $(seq 6000); do echo $TENURE_TOKEN >>"$0"; sleep 0.01; done) & wait`
 
 func TestTwoCopiesNeverRun(t *testing.T) {
 	t.Parallel()
@@ -69,16 +86,14 @@ func TestTwoCopiesNeverRun(t *testing.T) {
 		}, exitTermEnded},
 	} {
 		t.Run(name, func(t *testing.T) {
-			o, server := onRedis(t)
+			o, server := onVacantJob(t)
 			j, link := newJournal(t), testenv.NewLink(t, server.Addr)
-			first := operator{t, "redis://" + link.Addr}.wrap("a", j, stubborn, "--drain", "300ms")
+			first := operator{t, "redis://" + link.Addr}.wrap("a", j, stubborn, "--ttl", ttl.String(), "--drain", "300ms")
 			j.await(1)
-			o.wrap("b", j, stubborn)
+			o.wrap("b", j, stubborn, "--ttl", ttl.String())
 			o.awaitLine("job", 1)
-			keeper, err := strconv.Atoi(strings.Fields(first.Output())[0])
-			testenv.Must(t, err)
 
-			c.fault(o, victim{first, keeper, link})
+			c.fault(o, victim{first, j.keeper(), link})
 			j.await(2)
 			written := len(j.lines())
 			testenv.Eventually(t, "the second copy to go on", func() bool { return len(j.lines()) > written+20 })
@@ -97,10 +112,10 @@ func TestTwoCopiesNeverRun(t *testing.T) {
 }
 
 func TestCommandHasTheStreamsAndArgumentsAndLeavesNothingBehind(t *testing.T) {
-	o, _ := onRedis(t)
+	o, _ := onVacantJob(t)
 	var stdout, stderr strings.Builder
 	// The sleep keeps the output open, so the program cannot be seen to end unless it is killed.
-	cmd := o.command("run", "job", "--ttl", "2s", "--", "sh", "-c", `sleep 600 & cat; echo "$0" "$1" >&2; ! { true >&4; } 2>/dev/null`, "$HOME; *", "--json")
+	cmd := o.command("run", "job", "--", "sh", "-c", `sleep 600 & cat; echo "$0" "$1" >&2; ! { true >&4; } 2>/dev/null`, "$HOME; *", "--json")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader("input"), &stdout, &stderr
 	code := o.exitCode(testenv.Start(t, cmd))
 	if code != 0 || stdout.String() != "input" || stderr.String() != "$HOME; * --json\n" {
@@ -112,7 +127,7 @@ func TestCommandHasTheStreamsAndArgumentsAndLeavesNothingBehind(t *testing.T) {
 }
 
 func TestSignalsPassThrough(t *testing.T) {
-	o, _ := onRedis(t)
+	o, _ := onVacantJob(t)
 	j := newJournal(t)
 	running := o.wrap("a", j, `for s in HUP USR1; do trap "echo $s >>'$0'" $s; done; trap 'sleep 1; exit 3' TERM
 		echo ready >>"$0"; for i in $(seq 6000); do sleep 0.01; done`, "--drain", "100ms")
@@ -154,6 +169,7 @@ func TestRunRefusesBadInputAtOnce(t *testing.T) {
 		{exitOwnFailure, "then --, then a command", []string{"job", "true"}},
 		{exitOwnFailure, "missing unit", []string{"job", "--ttl", "5", "--", "true"}},
 		{exitOwnFailure, "out of range", []string{"job", "--ttl", "1ms", "--", "true"}},
+		{exitOwnFailure, "add --cron", []string{"job", "--catch-up", "3", "--", "true"}},
 		{exitOwnFailure, "spec", []string{"job", "--cron", "", "--", "true"}},
 		{exitOwnFailure, "Mars/Olympus", []string{"job", "--cron", "CRON_TZ=Mars/Olympus * * * * *", "--", "true"}},
 	} {
@@ -164,7 +180,7 @@ func TestRunRefusesBadInputAtOnce(t *testing.T) {
 }
 
 func TestCronRunsEachTickOnOneHost(t *testing.T) {
-	o, _ := onRedis(t)
+	o, _ := onVacantJob(t)
 	j := newJournal(t)
 	// The command shields itself from the signal, as one must that is not to be cut off.
 	start := func(id string) *testenv.Process {
@@ -189,7 +205,7 @@ func TestCronRunsEachTickOnOneHost(t *testing.T) {
 }
 
 func TestCronLeavesACutOffTickToTheNextHostAndGoesOnAfterAFailure(t *testing.T) {
-	o, _ := onRedis(t)
+	o, _ := onVacantJob(t)
 	j := newJournal(t)
 	first := o.wrap("a", j, `echo $TENURE_TICK >>"$0"; exec sleep 600`, "--cron", "@every 1s")
 	j.await(1)
@@ -200,19 +216,17 @@ func TestCronLeavesACutOffTickToTheNextHostAndGoesOnAfterAFailure(t *testing.T) 
 	if lines := j.lines(); lines[0] != lines[1] || lines[1] == lines[2] {
 		t.Fatalf("the ticks are %q", lines)
 	}
-	o.shows(second.Output(), "exited with code 9")
+	o.prints(second, "exited with code 9")
 }
 
 func TestCronLeavesTheTickToTheNextHostWhenTheKeeperDies(t *testing.T) {
-	o, _ := onRedis(t)
+	o, _ := onVacantJob(t)
 	j := newJournal(t)
-	first := o.wrap("a", j, `echo $PPID >"$0.keeper"; echo $TENURE_TICK >>"$0"; exec sleep 600`, "--cron", "@every 1s")
+	first := o.wrap("a", j, noteKeeper+`echo $TENURE_TICK >>"$0"; exec sleep 600`, "--cron", "@every 1s")
 	j.await(1)
 	o.wrap("b", j, `echo $TENURE_TICK >>"$0"`, "--cron", "@every 1s")
 	o.awaitLine("job", 1)
-	keeper, err := strconv.Atoi(journal{t, j.path + ".keeper"}.lines()[0])
-	testenv.Must(t, err)
-	testenv.Must(t, syscall.Kill(keeper, syscall.SIGKILL))
+	testenv.Must(t, syscall.Kill(j.keeper(), syscall.SIGKILL))
 	j.await(2)
 	if lines := j.lines(); lines[0] != lines[1] {
 		t.Fatalf("the ticks are %q", lines)
@@ -226,9 +240,9 @@ func TestCronGoesOnAfterAnUpgradeRemovesTheProgram(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux can start a program whose file is gone")
 	}
-	o, _ := onRedis(t)
+	o, _ := onVacantJob(t)
 	j := newJournal(t)
-	cmd := o.command("run", "job", "--ttl", ttl.String(), "--cron", "@every 1s", "--", "sh", "-c", `echo $TENURE_TICK >>"$0"`, j.path)
+	cmd := o.command("run", "job", "--cron", "@every 1s", "--", "sh", "-c", `echo $TENURE_TICK >>"$0"`, j.path)
 	cmd.Path = filepath.Join(t.TempDir(), "tenure")
 	testenv.Must(t, os.Link(program, cmd.Path))
 	testenv.Start(t, cmd)

@@ -75,12 +75,12 @@ func (c *client) status(ctx context.Context, name string) (s status, found bool,
 	if err != nil || !isRoster(roster) {
 		return s, false, err
 	}
+	for i := range roster.Line {
+		roster.Line[i].Priority = 0 // A roster keeps the number of shards there.
+	}
 	elections, err := c.elections(ctx)
 	for _, group := range summarizeAll(elections) {
 		if group.Election == name {
-			for i := range roster.Line {
-				roster.Line[i].Priority = 0 // A roster keeps the number of shards there.
-			}
 			return status{summary: group, Candidates: candidates(roster.Line)}, true, nil
 		}
 	}

@@ -75,40 +75,27 @@ func takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// ask runs request within the time limit.
-func (c *client) ask(ctx context.Context, request func(context.Context) error) error {
+// ask runs request within the client's time limit.
+func ask[T any](ctx context.Context, c *client, request func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	err := request(ctx)
+	reply, err := request(ctx)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return fmt.Errorf("the store did not answer within %v (see --timeout): %w", c.timeout, err)
+		err = fmt.Errorf("the store did not answer within %v (see --timeout): %w", c.timeout, err)
 	}
-	return err
+	return reply, err
 }
 
-func (c *client) elections(ctx context.Context) (all []leader.Inspection, err error) {
-	err = c.ask(ctx, func(ctx context.Context) (err error) {
-		all, err = c.store.Elections(ctx)
-		return err
-	})
-	return all, err
+func (c *client) elections(ctx context.Context) ([]leader.Inspection, error) {
+	return ask(ctx, c, c.store.Elections)
 }
 
-func (c *client) inspect(ctx context.Context, name string) (found leader.Inspection, err error) {
-	err = c.ask(ctx, func(ctx context.Context) (err error) {
-		found, err = c.store.Inspect(ctx, name)
-		return err
-	})
-	return found, err
+func (c *client) inspect(ctx context.Context, name string) (leader.Inspection, error) {
+	return ask(ctx, c, func(ctx context.Context) (leader.Inspection, error) { return c.store.Inspect(ctx, name) })
 }
 
-func (c *client) value(ctx context.Context, key string) (data []byte, err error) {
-	err = c.ask(ctx, func(ctx context.Context) error {
-		value, err := c.store.Value(ctx, key)
-		data = value.Data
-		return err
-	})
-	return data, err
+func (c *client) value(ctx context.Context, key string) (leader.Value, error) {
+	return ask(ctx, c, func(ctx context.Context) (leader.Value, error) { return c.store.Value(ctx, key) })
 }
 
 // exists reports whether the store has the election that was inspected.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -17,44 +18,47 @@ import (
 )
 
 func TestEveryCommandWorksOnEachStore(t *testing.T) {
-	onEachStore(t, func(o operator) {
-		if empty := o.succeeds("list", "--json"); empty != "[]\n" {
-			o.Fatalf("an empty store lists %q", empty)
-		}
-		for _, command := range []string{"status", "watch", "history", "transfer"} {
-			o.fails(`no election "billing"`, command, "billing")
-		}
+	t.Parallel()
+	for name, start := range servers {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			checkEveryCommand(operator{t, start(t)})
+		})
+	}
+}
 
-		// These wait out their first TTL beside the election that is operated on.
-		vacated := o.node("vacated", "v")
-		job := o.start("run", "job", "--ttl", ttl.String(), "--", "sh", "-c", `echo "token $TENURE_TOKEN"; exit 7`)
-		cron := o.start("run", "cron", "--id", "host", "--ttl", ttl.String(), "--cron", "@every 1s", "--", "sh", "-c", `echo "tick $TENURE_TICK"`)
-		nodes := o.nodes("billing", "a", "b", "c")
-		testenv.Leads(o, vacated)
-		testenv.Must(o, vacated.Stop(context.Background()))
-		if code := o.exitCode(job); code != 7 {
-			o.Fatalf("run exited with %d: %s", code, job.Output())
-		}
-		o.shows(job.Output(), fmt.Sprint("token ", decode[[]pastTerm](o, "history", "job")[0].Token))
-		testenv.Eventually(o, "two ticks", func() bool { return strings.Count(cron.Output(), "tick 2") >= 2 })
-		cron.Terminate()
+func checkEveryCommand(o operator) {
+	if empty := o.succeeds("list", "--json"); empty != "[]\n" {
+		o.Fatalf("an empty store lists %q", empty)
+	}
+	for _, command := range []string{"status", "watch", "history", "transfer"} {
+		o.fails(`no election "billing"`, command, "billing")
+	}
 
-		checkReading(o, nodes[0])
-		watch := o.start("watch", "billing", "--interval", "20ms")
-		testenv.Eventually(o, "watch to show a", func() bool { return strings.Contains(watch.Output(), "a leads") })
-		checkSteering(o, nodes)
-		watch.Terminate()
-		o.shows(watch.Output(), "c leads with token", "b leads with token")
+	// This one waits out the TTL of a new election, while the others go ahead.
+	job := o.start("run", "job", "--ttl", ttl.String(), "--", "sh", "-c", `echo "token $TENURE_TOKEN"; exit 7`)
+	o.vacate("cron")
+	cron := o.start("run", "cron", "--cron", "@every 1s", "--", "sh", "-c", `echo "tick $TENURE_TICK"`)
+	testenv.Must(o, o.nodes("vacated", "v")[0].Stop(o.Context()))
+	nodes := o.nodes("billing", "a", "b", "c")
+	testenv.Eventually(o, "two ticks", func() bool { return strings.Count(cron.Output(), "tick 2") >= 2 })
+	cron.Terminate()
+	checkReading(o, nodes[0])
+	checkSteering(o, nodes)
 
-		var story []string
-		for _, term := range decode[[]pastTerm](o, "history", "billing") {
-			story = append(story, fmt.Sprint(term.PreviousEnded, ">", term.Leader, " ", term.GapSeconds != nil))
-		}
-		if want := []string{">a false", "transferred>c true", "transferred>a true", "cordoned>b true"}; !slices.Equal(story, want) {
-			o.Fatalf("the history is %q, want %q", story, want)
-		}
-		o.shows(o.succeeds("history", "billing"), "TOKEN LEADER START PREVIOUS ENDED GAP", "cordoned")
-	})
+	if code := o.exitCode(job); code != 7 {
+		o.Fatalf("run exited with %d: %s", code, job.Output())
+	}
+	o.shows(job.Output(), fmt.Sprint("token ", decode[[]pastTerm](o, "history", "job")[0].Token))
+
+	var story []string
+	for _, term := range decode[[]pastTerm](o, "history", "billing") {
+		story = append(story, fmt.Sprint(term.PreviousEnded, ">", term.Leader, " ", term.GapSeconds != nil))
+	}
+	if want := []string{">a false", "transferred>c true", "transferred>a true", "cordoned>b true"}; !slices.Equal(story, want) {
+		o.Fatalf("the history is %q, want %q", story, want)
+	}
+	o.shows(o.succeeds("history", "billing"), "TOKEN LEADER START PREVIOUS ENDED GAP", "cordoned")
 }
 
 func checkReading(o operator, head *leader.Elector) {
@@ -69,11 +73,13 @@ func checkReading(o operator, head *leader.Elector) {
 
 func checkSteering(o operator, nodes []*leader.Elector) {
 	a, b, c := nodes[0], nodes[1], nodes[2]
+	watch := o.start("watch", "billing")
+	o.prints(watch, "a leads with token")
 	o.fails(`no candidate in line has the ID "nobody"`, "transfer", "billing", "nobody")
 	o.fails("has no leader", "transfer", "vacated")
 	o.shows(o.succeeds("transfer", "billing", "a"), "a already leads")
 	o.shows(o.succeeds("transfer", "billing", "c"), "c now leads")
-	testenv.Leads(o, c)
+	o.prints(watch, fmt.Sprint("c leads with token ", testenv.Leads(o, c)))
 	o.awaitLine("billing", 2)
 	o.shows(o.succeeds("transfer", "billing"), "a now leads")
 	o.awaitLine("billing", 2)
@@ -84,7 +90,8 @@ func checkSteering(o operator, nodes []*leader.Elector) {
 	if a.IsLeader() || !a.Status().Paused {
 		o.Fatalf("after cordon returned, a is %+v", a.Status())
 	}
-	testenv.Leads(o, b)
+	o.prints(watch, fmt.Sprint("b leads with token ", testenv.Leads(o, b)))
+	watch.Terminate()
 	o.succeeds("cordon", "a")
 	if s := o.status("billing"); len(s.Candidates) != 1 || !slices.Equal(s.Cordoned, []string{"a"}) {
 		o.Fatalf("with a cordoned, the status is %+v", s)
@@ -116,11 +123,14 @@ func TestGroupIsOneRowAndACordonMovesItsShards(t *testing.T) {
 	o.fails("is a group", "transfer", "tenants")
 	o.fails("is a group", "history", "tenants")
 
+	watch := o.start("watch", "tenants")
+	o.prints(watch, "on 2 nodes")
 	o.succeeds("cordon", "a")
 	if owned := o.status("tenants").Shards.Owners["a"]; owned != 0 {
 		t.Fatalf("after cordon returned, a owns %d shards", owned)
 	}
 	awaitSpread(map[string]int{"b": 16})
+	o.prints(watch, "on 1 nodes, 0 without an owner")
 	o.fails(`last candidate of "tenants"`, "cordon", "b")
 	o.succeeds("uncordon", "a")
 	awaitSpread(map[string]int{"a": 8, "b": 8})
@@ -129,16 +139,18 @@ func TestGroupIsOneRowAndACordonMovesItsShards(t *testing.T) {
 func TestReleasedNodesAreUnharmed(t *testing.T) {
 	t.Parallel()
 	released := testenv.BuildReleased(t, "testdata/node")
-	for name, url := range map[string]string{"redis": testenv.StartRedis(t).URL(), "zookeeper": testenv.StartZooKeeper(t).URL()} {
+	for name, url := range map[string]string{"redis": testenv.StartRedis(t).URL(), "zookeeper": testenv.StartZooKeeper(t, "forceSync=no").URL()} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			o := operator{t, url}
-			old := startProgram(o, released, url, "old")
+			o.vacate("billing")
+			old := testenv.Start(t, exec.Command(released, url, "old"))
 			o.awaitLine("billing", 0)
 			current := o.node("billing", "new")
 			o.awaitLine("billing", 1)
 			token := o.status("billing").Leader.Token
 
+			o.prints(o.start("watch", "billing"), "old leads")
 			o.shows(o.succeeds("list"), "billing old")
 			o.succeeds("history", "billing")
 			o.fails("ignores transfer requests", "transfer", "billing", "--wait", "3s")
@@ -149,13 +161,18 @@ func TestReleasedNodesAreUnharmed(t *testing.T) {
 				t.Fatalf("the released leader's term %d has become %+v", token, s)
 			}
 
-			second := startProgram(o, released, url, "second")
+			second := testenv.Start(t, exec.Command(released, url, "second"))
 			o.awaitLine("billing", 2)
 			old.Terminate()
 			testenv.Leads(t, current)
 			o.shows(o.succeeds("transfer", "billing", "second"), "second now leads")
-			testenv.Eventually(t, "the released node to lead", func() bool { return strings.Contains(second.Output(), "role=leader") })
+			o.prints(second, "role=leader")
+
+			testenv.Must(t, current.Stop(t.Context()))
+			run := o.start("run", "billing", "--", "true")
+			o.awaitLine("billing", 1)
 			second.Terminate()
+			testenv.Must(t, run.Wait())
 			if log := old.Output() + second.Output(); strings.Contains(log, "WARN") || strings.Contains(log, "ERROR") {
 				t.Fatalf("the released nodes complained:\n%s", log)
 			}
@@ -167,7 +184,7 @@ func TestStatusShowsTheLeaderUnderARoleForOneLease(t *testing.T) {
 	t.Parallel()
 	const verbs = "verbs: [get, list, watch, create, update, delete]"
 	o := operator{t, testenv.StartKubernetes(t).Namespace(t, verbs, "resourceNames: [billing]\n    "+verbs).URL()}
-	testenv.Leads(t, o.node("billing", "a"))
+	testenv.Leads(t, o.node("billing", "a", leader.WithTTL(ttl)))
 	o.shows(o.try("status", "billing").stdout, "Leader: a", "The candidates are unknown")
 	o.fails("list", "transfer", "billing")
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -91,7 +90,7 @@ func summarizeAll(elections []leader.Inspection) []summary {
 	}
 	for name, group := range groups {
 		group.Unowned = group.Count
-		for owned := range maps.Values(group.Owners) {
+		for _, owned := range group.Owners {
 			group.Unowned -= owned
 		}
 		note := fmt.Sprintf("%d shards on %d nodes, %d without an owner", group.Count, len(group.Owners), group.Unowned)

@@ -18,9 +18,13 @@ import (
 var stderr io.Writer = redactor{os.Stderr}
 
 var (
-	urlPassword   = regexp.MustCompile(`(://[^:/\s]*:)(?:\S*|[^"@\n]*)@`)
+	// A URL's password may hold any character, and stand without a user or a colon. One with
+	// a space is not followed past a slash, where the next URL of a message may begin.
+	urlPassword   = regexp.MustCompile(`(://(?:[^:/@\s]*:)?)(?:\S*|[^"/\n]*)@`)
 	namedPassword = regexp.MustCompile(`(?i)(password *= *)[^&\s"]+`)
 )
+
+func init() { urlPassword.Longest() }
 
 type redactor struct{ w io.Writer }
 

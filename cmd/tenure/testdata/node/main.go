@@ -21,7 +21,7 @@ func main() {
 	defer stop()
 	store, err := open(os.Args[1])
 	check(err)
-	e, err := leader.New(store, "billing", leader.WithID(os.Args[2]), leader.WithTTL(3*time.Second))
+	e, err := leader.New(store, "billing", leader.WithID(os.Args[2]), leader.WithTTL(20*time.Second), leader.WithRenewInterval(time.Second))
 	check(err)
 	check(e.Start())
 	<-ctx.Done()
