@@ -163,9 +163,10 @@ func TestTransferCanNameOnlyTheSuccessorWhichResignChooses(t *testing.T) {
 		if e.Transfer(t.Context(), other.ID()) == nil || !e.IsLeader() {
 			t.Fatal("a node that is not in line could be named")
 		}
+		before := successor.Shard(i).Stats().TermsBegun // it may have had the shard while the group formed
 		testenv.Must(t, e.Resign(t.Context()))
 		time.Sleep(ttl)
-		want(t, "the successor's terms", successor.Shard(i).Stats().TermsBegun, 1)
+		want(t, "the successor's new terms", successor.Shard(i).Stats().TermsBegun-before, 1)
 		wantEven(t, groups...)
 	})
 }
