@@ -1,6 +1,7 @@
 package leader_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -44,6 +45,35 @@ func TestCordonHoldsInEveryElectionAndAfterARestart(t *testing.T) {
 
 		w.setValue(control.Key, []byte("corrupt"))
 		w.want(ay.IsLeader() && bx.IsLeader(), "corrupt orders to keep nobody out")
+	})
+}
+
+func TestCordonHoldsForANodeThatStartsDuringAnOutage(t *testing.T) {
+	onFakeTime(t, func(w *world) {
+		w.order(control.Orders{Cordoned: []string{"a"}})
+		w.store.SetDown(true)
+		ax, ay, by := w.plain("x", "a"), w.plain("y", "a"), w.plain("y", "b")
+		w.pass(ttl + interval/10)
+		w.want(ax.Status().Err != nil, "the outage to be reported")
+		w.store.SetDown(false)
+		w.pass(ttl / 10)
+		w.want(by.IsLeader() && ay.Status().Leader.ID == "b", "the other node to lead at once")
+		w.pass(ttl)
+		w.want(ax.Stats().TermsBegun+ay.Stats().TermsBegun == 0, "the cordoned node to have had no term")
+	})
+}
+
+type failingValues struct{ leader.ValueStore }
+
+func (failingValues) Value(context.Context, string) (leader.Value, error) {
+	return leader.Value{}, errInjected
+}
+
+func TestValuesThatAlwaysFailDelayNoElection(t *testing.T) {
+	onFakeTime(t, func(w *world) {
+		e := testenv.StartElector(w, failingValues{w.store}, "x")
+		w.pass(0)
+		w.want(e.IsLeader(), "a term")
 	})
 }
 

@@ -31,7 +31,7 @@ type requests struct {
 	released  int64         // the last token that this node gave up
 
 	err      error // of the last request
-	answered bool  // some request has succeeded
+	answered bool  // some request has succeeded since the node knows whether it may stand
 	losses   int   // replies in a row that held a new placeholder
 }
 
@@ -111,7 +111,7 @@ func (e *Elector) receive(now instant, r *request, reply Snapshot, err error) {
 		err = e.verify(r, reply)
 	}
 	if err == nil {
-		reqs.answered = true
+		e.noteAnswer()
 		v.ahead, v.outranked = reply.Ahead, reply.Outranked
 		e.learn(now, reply, v.Version == r.version)
 		v.confirmedAt = r.sent.mono

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/tenure/tenure/internal/basics"
-	"github.com/tenure/tenure/internal/control"
 )
 
 // A storeState is what the running electors on one store have in common. Through it a
@@ -18,12 +17,13 @@ type storeState struct {
 	stopPolling context.CancelFunc
 	poller      sync.WaitGroup
 
+	answered      chan struct{} // the store has answered an Elector whose orders are unread
 	historyWrites chan struct{} // a semaphore
 
 	// The rest is guarded by storeStates.
 	electors map[*Elector]struct{}
-	orders   *control.Orders // nil until the first poll is over
-	outage   *outage         // the latest
+	orders   *orders // nil until the first read is over
+	outage   *outage // the latest
 }
 
 // storeStates is locked after an Elector's own lock, never before it.
@@ -54,11 +54,11 @@ func shareStore(e *Elector) *storeState {
 func newStoreState(key Store, first *Elector) *storeState {
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &storeState{key: key, stopPolling: cancel, electors: map[*Elector]struct{}{}}
-	s.historyWrites = make(chan struct{}, maxHistoryWrites)
+	s.answered, s.historyWrites = make(chan struct{}, 1), make(chan struct{}, maxHistoryWrites)
 	if values, ok := first.store.(ValueStore); ok {
 		s.poller.Go(func() { s.pollOrders(ctx, values, first.config) })
 	} else {
-		s.orders = &control.Orders{}
+		s.orders = &orders{}
 	}
 	return s
 }
@@ -78,16 +78,19 @@ func (s *storeState) leave(e *Elector) {
 	}
 }
 
-func (s *storeState) lastOrders() *control.Orders {
+func (s *storeState) lastOrders() *orders {
 	storeStates.Lock()
 	defer storeStates.Unlock()
 	return s.orders
 }
 
-// setOrders returns the electors that have yet to see the new orders.
-func (s *storeState) setOrders(orders *control.Orders) []*Elector {
+// setOrders has the electors obey o, and those that start later too.
+func (s *storeState) setOrders(o *orders) {
 	storeStates.Lock()
-	defer storeStates.Unlock()
-	s.orders = orders
-	return slices.Collect(maps.Keys(s.electors))
+	s.orders = o
+	electors := slices.Collect(maps.Keys(s.electors))
+	storeStates.Unlock()
+	for _, e := range electors {
+		e.update(func(now instant) { e.obey(now, o) })
+	}
 }
