@@ -134,10 +134,7 @@ func (e *Elector) Run(ctx context.Context) error {
 	if err := e.Start(); err != nil {
 		return err
 	}
-	select {
-	case <-ctx.Done():
-	case <-e.done:
-	}
+	basics.Await(ctx, e.done)
 	return e.Stop(context.Background())
 }
 
@@ -166,23 +163,15 @@ func (e *Elector) stop(ctx context.Context) error {
 	if e.workOf(ctx) != nil {
 		return nil
 	}
-	// An Elector that has already stopped says so, even if ctx has ended too.
-	select {
-	case <-e.done:
+	if basics.Await(ctx, e.done) {
 		return e.stopErr
-	default:
 	}
-	select {
-	case <-e.done:
-		return e.stopErr
-	case <-ctx.Done():
-		e.update(func(now instant) {
-			if e.term != nil {
-				e.term.abort(now, ReasonStopped)
-			}
-		})
-		return ctx.Err()
-	}
+	e.update(func(now instant) {
+		if e.term != nil {
+			e.term.abort(now, ReasonStopped)
+		}
+	})
+	return ctx.Err()
 }
 
 // finish completes a Stop.

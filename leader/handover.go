@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+
+	"github.com/tenure/tenure/internal/basics"
 )
 
 // Resign drains, hands the term to the next in line and returns; this node stays
@@ -72,12 +74,10 @@ func (e *Elector) handOver(ctx context.Context, why Reason, successor Candidate)
 	if e.workOf(ctx) != nil {
 		return nil
 	}
-	select {
-	case <-ending.settled:
+	if basics.Await(ctx, ending.settled) {
 		return ending.err
-	case <-ctx.Done():
-		return ctx.Err()
 	}
+	return ctx.Err()
 }
 
 // Candidates asks the store who is in line for the next term, and lists the next one

@@ -17,45 +17,51 @@ const (
 	maxHistoryWrites = 128
 )
 
+// historyStore returns where the election's history is kept, if it has one.
+func (e *Elector) historyStore() (ValueStore, bool) {
+	store, ok := e.store.(ValueStore)
+	return store, ok && e.steering == nil
+}
+
 // recordStart adds t to the election's history, and ends the term that it was taken from.
+// Like recordEnd it writes in the background, so that no handover waits for it.
 func (e *Elector) recordStart(now instant, t *term) {
+	store, ok := e.historyStore()
+	if !ok {
+		return
+	}
 	start := time.Now()
 	terms := []history.Term{{Token: t.token, Leader: e.self.ID, Start: start}}
 	if from := t.takenFrom; from.token != 0 {
 		lastRenewal := start.Add(from.renewedAt - now.mono)
 		terms = append(terms, history.Term{Token: from.token, Leader: from.id, End: lastRenewal, Reason: string(ReasonExpired)})
 	}
-	e.record(t, startDelay, terms...)
+	e.background.Go(func() {
+		basics.Sleep(t.open, startDelay)
+		e.mergeHistory(store, terms...)
+	})
 }
 
 // recordEnd writes when and why t ended. If the store is failing, the next leader
 // writes what it can tell, and Stop does not wait for one more timeout.
 func (e *Elector) recordEnd(t *term) {
-	if e.requests.err == nil {
-		e.record(t, 0, history.Term{Token: t.token, Leader: e.self.ID, End: t.closedAt, Reason: string(t.closedFor)})
+	if store, ok := e.historyStore(); ok && e.requests.err == nil {
+		end := history.Term{Token: t.token, Leader: e.self.ID, End: t.closedAt, Reason: string(t.closedFor)}
+		e.background.Go(func() { e.mergeHistory(store, end) })
 	}
 }
 
-// record merges terms into the history in the background, so that no handover waits for it.
-// It begins after the delay, or when t ends.
-func (e *Elector) record(t *term, delay time.Duration, terms ...history.Term) {
-	store, ok := e.store.(ValueStore)
-	if !ok || e.steering != nil {
+func (e *Elector) mergeHistory(store ValueStore, terms ...history.Term) {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*e.requestTimeout())
+	defer cancel()
+	select {
+	case e.shared.historyWrites <- struct{}{}:
+		defer func() { <-e.shared.historyWrites }()
+	case <-ctx.Done():
 		return
 	}
-	e.background.Go(func() {
-		basics.Sleep(t.open, delay)
-		ctx, cancel := context.WithTimeout(context.Background(), 2*e.requestTimeout())
-		defer cancel()
-		select {
-		case e.shared.historyWrites <- struct{}{}:
-			defer func() { <-e.shared.historyWrites }()
-		case <-ctx.Done():
-			return
-		}
-		merge := func(old []byte) ([]byte, error) { return history.Merge(old, terms...) }
-		if err := UpdateValue(ctx, store, history.Key(e.name), history.Keep, merge); err != nil {
-			e.update(func(instant) { e.log(slog.LevelDebug, "the history was not written", slog.Any("error", err)) })
-		}
-	})
+	merge := func(old []byte) ([]byte, error) { return history.Merge(old, terms...) }
+	if err := UpdateValue(ctx, store, history.Key(e.name), history.Keep, merge); err != nil {
+		e.update(func(instant) { e.log(slog.LevelDebug, "the history was not written", slog.Any("error", err)) })
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tenure/tenure/internal/basics"
 	"github.com/tenure/tenure/internal/shardname"
 	"github.com/tenure/tenure/internal/steering"
 	"github.com/tenure/tenure/leader"
@@ -148,10 +149,7 @@ func (g *Group) Run(ctx context.Context) error {
 	if err := g.Start(); err != nil {
 		return err
 	}
-	select {
-	case <-ctx.Done():
-	case <-g.done:
-	}
+	basics.Await(ctx, g.done)
 	return g.Stop(context.Background())
 }
 
@@ -169,19 +167,11 @@ func (g *Group) Stop(ctx context.Context) error {
 	if s, ok := shardname.ParseShard(election); ok && s.Group == g.name && ctx.Err() == nil {
 		return nil
 	}
-	// A Group that has already stopped says so, even if ctx has ended too.
-	select {
-	case <-g.done:
+	if basics.Await(ctx, g.done) {
 		return g.stopErr
-	default:
 	}
-	select {
-	case <-g.done:
-		return g.stopErr
-	case <-ctx.Done():
-		g.hurry()
-		return ctx.Err()
-	}
+	g.hurry()
+	return ctx.Err()
 }
 
 // beginStop is called with the lock held.

@@ -17,6 +17,21 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
+// Await reports whether done was closed before ctx ended. If both are so already, it was.
+func Await(ctx context.Context, done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
+
 // IsNil reports whether x is nil, or is an interface that holds a nil pointer.
 func IsNil(x any) bool {
 	v := reflect.ValueOf(x)
