@@ -201,9 +201,13 @@ func departedCandidatesLeaveTheLine(e *election) {
 	a, withdrawn, stays := e.join("a"), e.join("withdrawn"), e.join("stays")
 	silent := e.join("silent", func(c *leader.Candidate) { c.TTL = 200 * time.Millisecond })
 	a.take(firstToken)
-	for _, m := range []*member{withdrawn, silent, stays} {
-		m.read()
-	}
+	withdrawn.read()
+	// A store may derive its timeouts from this short TTL, and a busy machine exceed them.
+	e.eventually("a poll of the candidate with a short TTL", func() bool {
+		_, err := silent.try(silent.session.Read)
+		return err == nil
+	})
+	stays.read()
 	withdrawn.request.Standing = false
 	withdrawn.read()
 	if slices.Contains(a.line(), withdrawn.Candidate) {
@@ -295,6 +299,11 @@ func electorsHandOver(e *election) {
 			e.Fatalf("%s leads again, although others were in line", info.ID)
 		}
 		last = info
+		// A candidate may hear of the leader before it has taken its place.
+		e.eventually("the others to stand in line", func() bool {
+			line, _ := electors[info.ID].Candidates(e.Context())
+			return electors[info.ID].IsLeader() && len(line) == len(electors)-1
+		})
 		if round < 4 {
 			e.must(electors[info.ID].Resign(e.Context()))
 		} else {

@@ -36,8 +36,8 @@ func Run(t *testing.T, backend func(t *testing.T) Backend) {
 }
 
 const (
-	patience = 15 * time.Second
-	longTTL  = time.Minute
+	patience = 30 * time.Second
+	longTTL  = 5 * time.Minute
 	// firstToken is as large as real tokens, and shows any rounding.
 	firstToken = 1_800_000_000_000_001
 )

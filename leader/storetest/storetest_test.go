@@ -104,7 +104,7 @@ func (b brokenSession) Read(ctx context.Context, r leader.Request) (leader.Snaps
 		s.State = leader.Free
 	}
 	if b.fault == "the age is too high" {
-		s.Age += time.Minute
+		s.Age += time.Hour
 	}
 	if b.fault == "versions count from one" && s.State != leader.Held {
 		s.Version = "first"
