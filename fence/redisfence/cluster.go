@@ -18,6 +18,7 @@ var errSlots = errors.New("on Redis Cluster the commands of one Do need keys tha
 
 // A cluster is a [redis.ClusterClient], or a type that embeds one.
 type cluster interface {
+	Options() *redis.ClusterOptions
 	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
 	ReloadState(ctx context.Context)
 }

@@ -49,6 +49,11 @@ func Do(ctx context.Context, rdb redis.UniversalClient, fn func(redis.Pipeliner)
 	if _, ok := rdb.(*redis.Ring); ok {
 		return errors.New("redisfence: a Ring moves keys away from their fence when a shard seems down: use a Client or a ClusterClient")
 	}
+	if c, ok := rdb.(cluster); ok && c.Options().ClusterSlots != nil {
+		// Such servers take a transaction over many slots, and the mark would fence only one of them.
+		return errors.New("redisfence: a ClusterClient that gets its slots from a function may not lead to a Cluster: " +
+			"with Sentinels use NewFailoverClient, and otherwise leave ClusterSlots unset")
+	}
 	q := queue{rdb.Pipeline()}
 	if err := fn(q); err != nil {
 		return err
