@@ -55,11 +55,11 @@ func newStore(config *rest.Config, namespace string) (*kubestore.Store, error) {
 	return kubestore.New(client, config.Host, namespace)
 }
 
-func (c *cluster) tenure(id, addr string) *leader.Elector {
+func (c *cluster) tenure(id, addr string, opts ...leader.Option) *leader.Elector {
 	store, err := newStore(c.config(addr), c.Name)
 	testenv.Must(c.t, err)
 	testenv.CloseLater(c.t, store)
-	e := testenv.StartElector(c.t, store, election, leader.WithID(id), leader.WithTTL(ttl))
+	e := testenv.StartElector(c.t, store, election, append([]leader.Option{leader.WithID(id), leader.WithTTL(ttl)}, opts...)...)
 	go func() {
 		_ = e.WhileLeader(c.t.Context(), func(ctx context.Context) error { // ends with the test
 			c.work(ctx, id, 0)
@@ -151,10 +151,12 @@ func TestSharingALease(t *testing.T) {
 }
 
 func rollingUpdateAndBack(c *cluster) {
-	polite := settings{duration: 6 * time.Second, windDown: time.Second, release: true}
+	// A release that cannot list the line within a sixth of the TTL frees the Lease for client-go.
+	const ttl = 5 * time.Second
+	polite := settings{duration: ttl, windDown: time.Second, release: true}
 	old := c.clientGo("a", polite)
 	c.leads(old)
-	a, b := c.tenure("a", c.Server.Addr), c.tenure("b", c.Server.Addr)
+	a, b := c.tenure("a", c.Server.Addr, leader.WithTTL(ttl)), c.tenure("b", c.Server.Addr, leader.WithTTL(ttl))
 	c.follows(b, "a")
 	time.Sleep(polite.duration + time.Second) // neither may take a Lease that is being renewed
 	if !old.leading.Load() {

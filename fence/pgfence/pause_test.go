@@ -70,7 +70,8 @@ func runWriter(url string, fenced bool) error {
 }
 
 // pauseLeaders stops the leader inside a transaction, again and again, until its successor
-// has written. It returns how many rows were committed after a later term's first write.
+// has written. It returns how many rows were committed after a later term's first write, and
+// ends with the first trial that has any.
 func pauseLeaders(t *testing.T, trials int, fenced bool) (late int) {
 	url := testenv.StartPostgres(t, "track_commit_timestamp=on").URL()
 	testenv.SQL(t, url, pgfence.Schema+writesTable)
@@ -113,11 +114,13 @@ func pauseLeaders(t *testing.T, trials int, fenced bool) (late int) {
 		gaps = append(gaps, time.Since(began))
 		paused.Resume()
 		testenv.Eventually(t, "the paused leader to finish", func() bool { return strings.Count(paused.Output(), "returned from") > returns })
+		if late = number(countLate); late > 0 {
+			break
+		}
 	}
-	late = number(countLate)
 	slices.Sort(gaps)
 	t.Logf("%d trials, %d rows, %d of them late; from SIGSTOP to the successor's first commit: median %v, most %v",
-		trials, number("SELECT count(*) FROM writes"), late, gaps[trials/2], gaps[trials-1])
+		len(gaps), number("SELECT count(*) FROM writes"), late, gaps[len(gaps)/2], gaps[len(gaps)-1])
 	return late
 }
 
@@ -130,7 +133,8 @@ func TestPausedLeaderNeverCommitsAfterItsSuccessor(t *testing.T) {
 
 func TestWithoutTheFenceItDoes(t *testing.T) {
 	t.Parallel()
-	if pauseLeaders(t, 1, false) == 0 {
+	// A trial shows nothing if the COMMIT had left, and a busy server had not yet read it.
+	if pauseLeaders(t, 5, false) == 0 {
 		t.Error("no row was committed late")
 	}
 }

@@ -5,12 +5,14 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/jackc/pgx/v5/stdlib"
 
@@ -249,16 +251,32 @@ func openTransactionIsEnded(l ledger) {
 	}
 }
 
+// A countingConn counts its writes, of which pgx makes one for each round trip.
+type countingConn struct {
+	net.Conn
+	writes int
+}
+
+func (c *countingConn) Write(p []byte) (int, error) {
+	c.writes++
+	return c.Conn.Write(p)
+}
+
 func oneRoundTrip(l ledger) {
-	const roundTrip = time.Second
-	link := testenv.NewLink(l, l.server.Addr)
-	tx := l.as(strings.Replace(l.url, l.server.Addr, link.Addr, 1)).begin()
-	link.SetDelay(roundTrip / 2)
-	defer link.SetDelay(0)
-	began := time.Now()
+	config, counted := l.pool.Config().ConnConfig, &countingConn{}
+	config.AfterNetConnect = func(_ context.Context, _ *pgconn.Config, conn net.Conn) (net.Conn, error) {
+		counted.Conn = conn
+		return counted, nil
+	}
+	conn, err := pgx.ConnectConfig(l.Context(), config)
+	testenv.Must(l, err)
+	defer conn.Close(l.Context())
+	tx, err := conn.Begin(l.Context())
+	testenv.Must(l, err)
+	counted.writes = 0
 	testenv.Must(l, pgfence.Check(l.later, tx))
-	if took := time.Since(began); took >= 2*roundTrip {
-		l.Errorf("it took %v", took)
+	if counted.writes != 1 {
+		l.Errorf("it took %d", counted.writes)
 	}
 }
 
