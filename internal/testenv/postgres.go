@@ -114,16 +114,22 @@ func (p *Postgres) Crash() {
 	_ = p.Wait() // any exit will do
 }
 
-// CrashBackend kills the process that serves one connection. The server then ends the
-// others and recovers as from a crash, which CrashBackend waits for.
+// CrashBackend is CrashProcess for the process that serves a new connection.
 func (p *Postgres) CrashBackend() {
 	p.tb.Helper()
-	recoveries := func() int { return strings.Count(p.Output(), "ready to accept connections") }
-	before := recoveries()
 	conn, err := pgx.Connect(context.Background(), p.URL())
 	Must(p.tb, err)
 	defer conn.Close(context.Background())
-	Must(p.tb, syscall.Kill(int(conn.PgConn().PID()), syscall.SIGKILL))
+	p.CrashProcess(int(conn.PgConn().PID()))
+}
+
+// CrashProcess kills one of the server's processes. The server then ends the others
+// and recovers as from a crash, which CrashProcess waits for.
+func (p *Postgres) CrashProcess(pid int) {
+	p.tb.Helper()
+	recoveries := func() int { return strings.Count(p.Output(), "ready to accept connections") }
+	before := recoveries()
+	Must(p.tb, syscall.Kill(pid, syscall.SIGKILL))
 	Eventually(p.tb, "PostgreSQL to recover", func() bool { return recoveries() > before })
 }
 

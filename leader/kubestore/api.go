@@ -49,10 +49,6 @@ type api struct {
 	namespace string
 }
 
-func newAPI(client *http.Client, server *url.URL, namespace string) *api {
-	return &api{newSender(client), server.JoinPath("apis/coordination.k8s.io/v1/namespaces", namespace, "leases"), namespace}
-}
-
 // call returns the body of a successful reply, and the server's time.
 func (a *api) call(ctx context.Context, r request) ([]byte, time.Time, error) {
 	stream, serverNow, err := a.open(ctx, r)

@@ -133,7 +133,7 @@ func newStore(client *http.Client, server string, c config, closeIdle func()) (*
 	if err != nil {
 		return nil, fmt.Errorf("kubestore: %w", err)
 	}
-	r := newRegister(newAPI(client, base, c.namespace), c)
+	r := newRegister(client, base, c)
 	return &Store{Store: kvstore.New(r), register: r, closeIdle: closeIdle}, nil
 }
 

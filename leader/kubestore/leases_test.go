@@ -27,10 +27,10 @@ func storeSuite(t *testing.T, k *testenv.Kubernetes) {
 
 func leaseShowsTheLeader(t *testing.T, k *testenv.Kubernetes) {
 	ns := readyNamespace(t, k)
-	a, b, _ := pair(t, newNode(t, ns), newNode(t, ns), leader.WithTTL(5500*time.Millisecond))
+	a, b, _ := pair(t, newNode(t, ns), newNode(t, ns), leader.WithTTL(60500*time.Millisecond))
 	first := leases(t, ns, "")[election].Spec
-	if !strings.HasPrefix(first.HolderIdentity, "a_") || first.LeaseDurationSeconds != 7 {
-		t.Errorf("want a to hold the Lease for 7 s: %+v", first)
+	if !strings.HasPrefix(first.HolderIdentity, "a_") || first.LeaseDurationSeconds != 62 {
+		t.Errorf("want a to hold the Lease for 62 s: %+v", first)
 	}
 	testenv.Must(t, a.Stop(t.Context()))
 	testenv.Leads(t, b)
@@ -51,9 +51,9 @@ func otherNamesAndPrefixes(t *testing.T, k *testenv.Kubernetes) {
 	plain, staging := newNode(t, ns), newNode(t, ns, kubestore.WithPrefix(" staging-"))
 	names := []string{"a-b-c", "a_b:c", "Billing", "billing", "日本"}
 	for _, name := range names {
-		hold(t, plain.Store, name, ttl)
+		testenv.Hold(t, plain.Store, name, ttl)
 	}
-	hold(t, staging.Store, "billing", ttl)
+	testenv.Hold(t, staging.Store, "billing", ttl)
 
 	got := slices.Sorted(maps.Keys(leases(t, ns, "")))
 	// These names are a stored format.
@@ -82,7 +82,7 @@ metadata:
   annotations: {note: ours}
   ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: owner, uid: "1"}]`)
 	n := newNode(t, ns)
-	hold(t, n.Store, election, ttl)()
+	testenv.Hold(t, n.Store, election, ttl)()
 	n.setTamper(laterBy(49 * time.Hour))
 	testenv.Must(t, n.Sweep(t.Context()))
 	m := leases(t, ns, "")[election].Metadata
@@ -106,13 +106,9 @@ func unusedLeasesGoAway(t *testing.T, k *testenv.Kubernetes) {
 	ns := k.Namespace(t)
 	ns.Apply("apiVersion: coordination.k8s.io/v1\nkind: Lease\nmetadata: {name: not-ours}")
 	n := newNode(t, ns)
-	hold(t, n.Store, election, time.Minute)
-	crashed, err := n.Join(election, leader.Candidate{Nonce: "CRASHED", ID: "crashed", TTL: time.Minute}, deaf{})
-	testenv.Must(t, err)
-	defer crashed.Close()
-	_, err = crashed.Read(t.Context(), leader.Request{Seq: 1, Standing: true})
-	testenv.Must(t, err)
-	_, err = n.SwapValue(t.Context(), "cursor", "", []byte("1"), 24*time.Hour)
+	testenv.Hold(t, n.Store, election, time.Minute)
+	testenv.LeaveSeat(t, n.Store, election, time.Minute)
+	_, err := n.SwapValue(t.Context(), "cursor", "", []byte("1"), 24*time.Hour)
 	testenv.Must(t, err)
 
 	for _, step := range []struct {
@@ -134,7 +130,7 @@ func unusedLeasesGoAway(t *testing.T, k *testenv.Kubernetes) {
 
 func deletedLeaseKeepsItsLeader(t *testing.T, k *testenv.Kubernetes) {
 	ns := readyNamespace(t, k)
-	a, b, token := pair(t, newNode(t, ns), newNode(t, ns))
+	a, b, token := pair(t, newNode(t, ns), newNode(t, ns), steady...)
 	for _, damage := range []func(){
 		ns.DeleteLeases,
 		// client-go can blank another's Lease when it releases.
@@ -145,7 +141,6 @@ func deletedLeaseKeepsItsLeader(t *testing.T, k *testenv.Kubernetes) {
 			return strings.HasPrefix(leases(t, ns, "")[election].Spec.HolderIdentity, "a_")
 		})
 	}
-	time.Sleep(ttl)
 	wantTerm(t, a, token)
 	testenv.Follows(t, b, a)
 }
@@ -163,7 +158,7 @@ func deletedLeaseGivesNoSecondLeader(t *testing.T, k *testenv.Kubernetes) {
 
 func latecomerNamesNoDeadLeader(t *testing.T, k *testenv.Kubernetes) {
 	ns := k.Namespace(t)
-	hold(t, newNode(t, ns).Store, election, time.Second)
+	testenv.Hold(t, newNode(t, ns).Store, election, time.Second)
 	time.Sleep(3 * time.Second) // the TTL, and the two that the server's whole seconds can hide
 	e := newNode(t, ns).stand("late")
 	testenv.Eventually(t, "the latecomer to lead", func() bool {
@@ -184,7 +179,7 @@ func BenchmarkElections(b *testing.B) {
 	for _, size := range []int{10, 1000, 10000} {
 		b.Run(strconv.Itoa(size), func(b *testing.B) {
 			for ; made < size; made++ {
-				hold(b, store, "election-"+strconv.Itoa(made), ttl)
+				testenv.Hold(b, store, "election-"+strconv.Itoa(made), ttl)
 			}
 			for b.Loop() {
 				if all, err := store.Elections(b.Context()); err != nil || len(all) != size {

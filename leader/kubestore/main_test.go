@@ -1,9 +1,9 @@
 package kubestore_test
 
 import (
-	"crypto/rand"
 	"log/slog"
 	"net/http"
+	"path"
 	"strings"
 	"sync"
 	"testing"
@@ -23,7 +23,7 @@ func TestOnARealServer(t *testing.T) {
 	enterPod(t, k.Addr)
 	// These two would disturb the others.
 	t.Run("RestartOfTheServer", func(t *testing.T) { restartOfTheServer(t, k) })
-	t.Run("HundredCandidates", func(t *testing.T) { hundredCandidates(t, k, patientTTL) })
+	t.Run("HundredCandidates", func(t *testing.T) { hundredCandidates(t, k, longTTL) })
 	for name, test := range map[string]func(*testing.T, *testenv.Kubernetes){
 		"StoreSuite":                      storeSuite,
 		"LeaseShowsTheLeader":             leaseShowsTheLeader,
@@ -56,11 +56,18 @@ const (
 	election = "billing"
 	// ttl is the default.
 	ttl = 5 * time.Second
-	// patientTTL leaves announcements as the only way to learn of a change in time.
-	patientTTL = 10 * time.Minute
+	// longTTL outlasts any stall. After an error a node tries again within a twentieth of it.
+	longTTL = 3 * time.Minute
 
 	allVerbs = "verbs: [get, list, watch, create, update, delete]"
 	oneLease = allVerbs + "\n    resourceNames: [billing]"
+)
+
+var (
+	// steady is for a node that must keep its term, and polls as often as by default.
+	steady = []leader.Option{leader.WithTTL(longTTL), leader.WithRenewInterval(ttl / 3)}
+	// patient leaves announcements as the only way to learn of a change in time.
+	patient = []leader.Option{leader.WithTTL(longTTL), leader.WithRenewInterval(2 * time.Minute)}
 )
 
 // A node is a store with a connection of its own, whose requests can be counted
@@ -72,7 +79,7 @@ type node struct {
 	base http.RoundTripper
 
 	mu     sync.Mutex
-	sent   []string // as "METHOD /path?query"
+	sent   []string // as "METHOD lease?query"
 	tamper tamperer
 }
 
@@ -95,7 +102,7 @@ func newNodeVia(t *testing.T, ns *testenv.Namespace, addr string, opts ...kubest
 
 func (n *node) RoundTrip(r *http.Request) (*http.Response, error) {
 	n.mu.Lock()
-	n.sent = append(n.sent, r.Method+" "+r.URL.RequestURI())
+	n.sent = append(n.sent, r.Method+" "+path.Base(r.URL.Path)+"?"+r.URL.RawQuery)
 	tamper := n.tamper
 	n.mu.Unlock()
 	if tamper != nil {
@@ -127,40 +134,11 @@ func (n *node) stand(id string, opts ...leader.Option) *leader.Elector {
 	return testenv.StartElector(n.t, n.Store, election, append([]leader.Option{leader.WithID(id), leader.WithTTL(ttl)}, opts...)...)
 }
 
-type deaf struct{}
-
-func (deaf) Announce(leader.Snapshot) {}
-func (deaf) Wake()                    {}
-func (deaf) Cut()                     {}
-
-// hold writes a term that nobody renews, and returns how to release it.
-func hold(t testing.TB, store leader.Store, name string, ttl time.Duration) (release func()) {
-	t.Helper()
-	self := leader.Candidate{Nonce: rand.Text(), ID: "first", TTL: ttl}
-	join := func() leader.Session {
-		session, err := store.Join(name, self, deaf{})
-		testenv.Must(t, err)
-		return session
-	}
-	session := join()
-	defer session.Close()
-	s, err := session.Read(t.Context(), leader.Request{Seq: 1})
-	testenv.Must(t, err)
-	_, err = session.Swap(t.Context(), leader.Request{Seq: 2}, s.Version, 1)
-	testenv.Must(t, err)
-	return func() {
-		session := join()
-		defer session.Close()
-		_, err := session.Release(t.Context(), leader.Request{Seq: 3}, leader.Handover{Token: 1, Next: 2})
-		testenv.Must(t, err)
-	}
-}
-
 // readyNamespace returns a namespace whose first election need not wait one TTL.
 func readyNamespace(t *testing.T, k *testenv.Kubernetes, roleEdits ...string) *testenv.Namespace {
 	t.Helper()
 	ns := k.Namespace(t, roleEdits...)
-	hold(t, newNode(t, ns).Store, election, time.Second)()
+	testenv.Hold(t, newNode(t, ns).Store, election, time.Second)()
 	return ns
 }
 

@@ -32,9 +32,10 @@ type register struct {
 	watches sync.WaitGroup
 }
 
-func newRegister(a *api, c config) *register {
-	r := &register{api: a, prefix: c.prefix, throttle: newThrottle(c.logger)}
+func newRegister(client *http.Client, server *url.URL, c config) *register {
+	r := &register{prefix: c.prefix, throttle: newThrottle(c.logger)}
 	r.ctx, r.stop = context.WithCancel(context.Background())
+	r.api = &api{newSender(r.ctx, client), server.JoinPath("apis/coordination.k8s.io/v1/namespaces", c.namespace, "leases"), c.namespace}
 	return r
 }
 

@@ -27,12 +27,13 @@ func weakRolesStillElect(t *testing.T, k *testenv.Kubernetes) {
 			t.Parallel()
 			ns := readyNamespace(t, k, allVerbs, c.rule)
 			follower := newNode(t, ns)
-			a, b, token := pair(t, newNode(t, ns), follower)
+			a, b, token := pair(t, newNode(t, ns), follower, steady...)
 			for _, loss := range c.losses {
 				testenv.Eventually(t, "a warning of "+loss, func() bool { return strings.Contains(follower.log.String(), loss) })
 			}
 			time.Sleep(ttl) // long enough for each to be refused again
 			wantTerm(t, a, token)
+			testenv.Eventually(t, "the renewals to work", func() bool { return a.Status().Err == nil })
 			testenv.Must(t, a.Stop(t.Context()))
 			testenv.Leads(t, b)
 
@@ -50,7 +51,7 @@ func weakRolesStillElect(t *testing.T, k *testenv.Kubernetes) {
 
 func oneLeaseCanBeInspected(t *testing.T, k *testenv.Kubernetes) {
 	n := newNode(t, k.Namespace(t, allVerbs, oneLease))
-	hold(t, n.Store, election, time.Minute)
+	testenv.Hold(t, n.Store, election, time.Minute)
 	found, lineErr := n.Inspect(t.Context(), election)
 	if found.ID != "first" {
 		t.Errorf("want the holder in spite of the line: %+v", found)

@@ -11,23 +11,24 @@ import (
 )
 
 // retireTimeout bounds the request that retires a connection, which waits for no reply.
-const retireTimeout = 100 * time.Millisecond
+const retireTimeout = time.Second
 
 // A sender is an HTTP client that leaves a connection which has gone silent. When a
 // request over HTTP/2 times out, the transport by itself goes on using its connection,
 // until TCP gives up on it many minutes later.
 type sender struct {
 	client http.Client
+	open   context.Context // ends when the store is closed
 
 	mu        sync.Mutex
 	trustedAt time.Time     // of the last reply, or when the last connection was retired
-	roundTrip time.Duration // of the last reply
+	roundTrip time.Duration // of the last reply, halved for each timeout since
 	inUse     context.Context
 	abandon   context.CancelFunc
 }
 
-func newSender(client *http.Client) *sender {
-	s := &sender{client: *client}
+func newSender(open context.Context, client *http.Client) *sender {
+	s := &sender{client: *client, open: open}
 	s.client.Timeout = 0 // it would cut each watch short
 	// A transport would add the token to the redirected request too.
 	s.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
@@ -58,10 +59,13 @@ func (s *sender) do(req *http.Request) (*http.Response, error) {
 			s.roundTrip = took
 		}
 	case !errors.Is(req.Context().Err(), context.DeadlineExceeded) || s.trustedAt.After(began):
-	// On a slow link, a request that had to connect or began late runs out of time by itself.
 	case reused.Load() && took > 2*s.roundTrip:
 		s.trustedAt = time.Now()
 		go s.retire(req.URL.String())
+	default:
+		// On a slow link, a request that had to connect or began late runs out of time by
+		// itself. That excuse wears off, or one slow reply would keep a dead connection in use.
+		s.roundTrip /= 2
 	}
 	return resp, err
 }
@@ -70,7 +74,7 @@ func (s *sender) do(req *http.Request) (*http.Response, error) {
 // connection would also cut the requests of others who share the client, and the
 // server may only be slow.
 func (s *sender) retire(url string) {
-	ctx, cancel := context.WithTimeout(context.Background(), retireTimeout)
+	ctx, cancel := context.WithTimeout(s.open, retireTimeout)
 	defer cancel()
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: cancel})
 	if req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil); err == nil {

@@ -3,6 +3,7 @@ package kvstore_test
 import (
 	"bytes"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"github.com/tenure/tenure/internal/testenv"
@@ -47,7 +48,9 @@ func FuzzLine(f *testing.F) {
 	f.Add([]byte(`{"format":2,"seats":7}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		store, _ := holding(kvstore.Key{Kind: kvstore.Line, Name: election}, data)
-		a, b := join(t, store, election, candidate("a")), join(t, store, election, candidate("b"))
+		patient := candidate("b")
+		patient.TTL = time.Hour // this runs on real time
+		a, b := join(t, store, election, candidate("a")), join(t, store, election, patient)
 		b.read()
 		a.take(1)
 		want(t, "the successor", a.release(leader.Handover{Token: 1, Next: 2, To: b.Nonce}).Nonce, b.Nonce)

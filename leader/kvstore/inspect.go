@@ -13,7 +13,13 @@ var errNoList = fmt.Errorf("kvstore: the register cannot list its entries: %w", 
 // Elections implements [leader.Inspector]. Unless the register is a [Lister], the
 // error is [errors.ErrUnsupported].
 func (s *Store) Elections(ctx context.Context) ([]leader.Inspection, error) {
-	entries, err := s.listAll(ctx, Record)
+	if s.lister == nil {
+		return nil, errNoList
+	}
+	if err := s.ready(ctx); err != nil {
+		return nil, err
+	}
+	entries, err := s.lister.List(ctx, Record, "")
 	if err != nil {
 		return nil, err
 	}
@@ -52,14 +58,4 @@ func inspect(name string, e Entry) leader.Inspection {
 	}
 	rec, err := decodeRecord(e)
 	return leader.Inspection{Name: name, Record: rec.Record, Age: e.Age, Err: err}
-}
-
-func (s *Store) listAll(ctx context.Context, kind Kind) (map[Key]Entry, error) {
-	if s.lister == nil {
-		return nil, errNoList
-	}
-	if err := s.ready(ctx); err != nil {
-		return nil, err
-	}
-	return s.lister.List(ctx, kind, "")
 }

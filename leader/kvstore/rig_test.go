@@ -180,7 +180,7 @@ func (*player) Cut()                     {}
 
 func (p *player) send(call func(context.Context, leader.Request) (leader.Snapshot, error)) leader.Snapshot {
 	p.t.Helper()
-	ctx, cancel := context.WithTimeout(p.t.Context(), p.TTL/3)
+	ctx, cancel := context.WithTimeout(p.t.Context(), testenv.Patience)
 	defer cancel()
 	p.request.Seq++
 	s, err := call(ctx, p.request)

@@ -19,16 +19,17 @@ const (
 
 // Sweep deletes the seats that have lapsed, the values that have expired, and the
 // records that nobody has written for 48 hours, except those that another program
-// or a later release wrote. It needs a [Lister] that knows its entries' ages.
+// or a later release wrote. It needs a register that knows its entries' ages.
+// Deleting a record is always safe: at worst its next election waits one TTL.
 //
-// A store that is in use sweeps by itself, a minute after its first request and then
-// every hour. Deleting a record is always safe: at worst its next election waits one TTL.
-func (s *Store) Sweep(ctx context.Context) error {
-	return errors.Join(s.sweep(ctx, Line), s.sweep(ctx, Value), s.sweep(ctx, Record))
+// A [Store] that is in use calls it a minute after its first request, and then every
+// hour. Call it yourself only to test a register.
+func Sweep(ctx context.Context, l Lister) error {
+	return errors.Join(sweep(ctx, l, Line), sweep(ctx, l, Value), sweep(ctx, l, Record))
 }
 
-func (s *Store) sweep(ctx context.Context, kind Kind) error {
-	entries, err := s.listAll(ctx, kind)
+func sweep(ctx context.Context, l Lister, kind Kind) error {
+	entries, err := l.List(ctx, kind, "")
 	if err != nil {
 		return err
 	}
@@ -36,7 +37,7 @@ func (s *Store) sweep(ctx context.Context, kind Kind) error {
 		if !abandoned(key, e) {
 			continue
 		}
-		if err := s.lister.Delete(ctx, key, e); err != nil && !errors.Is(err, leader.ErrConflict) {
+		if err := l.Delete(ctx, key, e); err != nil && !errors.Is(err, leader.ErrConflict) {
 			return err
 		}
 	}
@@ -68,7 +69,7 @@ func (s *Store) sweepIfDue() {
 		s.sweeping.Go(func() {
 			ctx, cancel := context.WithTimeout(s.open, sweepTimeout)
 			defer cancel()
-			_ = s.Sweep(ctx) // the next one tries again
+			_ = Sweep(ctx, s.lister) // the next one tries again
 		})
 	}
 }

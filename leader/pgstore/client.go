@@ -137,17 +137,19 @@ func ignore(*pgconn.PgConn, *pgconn.Notification) {}
 
 // examine refuses a server that takes no writes, upon which pgx tries the next host.
 func (cn *conn) examine(ctx context.Context, pc *pgconn.PgConn) error {
-	row, err := queryRow(ctx, pc, "SELECT pg_is_in_recovery(), current_setting('transaction_read_only'), pg_backend_pid()")
+	rows, err := query(ctx, pc, "SELECT pg_is_in_recovery(), current_setting('transaction_read_only'), pg_backend_pid()")
 	switch {
 	case err != nil:
 		return err
-	case row[0] == "t":
+	case len(rows) == 0:
+		return errors.New("the server returned no row")
+	case string(rows[0][0]) == "t":
 		return errors.New("the server is a standby: name the primary in the URL, or all the hosts")
-	case row[1] == "on":
+	case string(rows[0][1]) == "on":
 		return errors.New("the server is read-only: turn default_transaction_read_only off, or name the primary in the URL")
 	}
 	// A pooler makes up the process ID that it gives to its client.
-	cn.pooled = row[2] != strconv.FormatUint(uint64(pc.PID()), 10)
+	cn.pooled = string(rows[0][2]) != strconv.FormatUint(uint64(pc.PID()), 10)
 	return nil
 }
 

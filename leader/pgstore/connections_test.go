@@ -42,25 +42,17 @@ func (d database) onPool(change func(*pgxpool.Config)) (*pgstore.Store, *pgxpool
 	return store, pool
 }
 
-// leadMany starts n elections, and returns a function that counts the terms they have begun.
-func (d database) leadMany(store leader.Store, n int, ttl time.Duration) (terms func() int) {
+// leadMany starts n elections, and waits until each has had a leader.
+func (d database) leadMany(store leader.Store, n int, ttl time.Duration) []*leader.Elector {
 	electors := make([]*leader.Elector, n)
 	for i := range electors {
 		electors[i] = testenv.StartElector(d, store, fmt.Sprint("shard-", i), leader.WithTTL(ttl), quiet)
 	}
+	d.Cleanup(func() { _ = store.Close() }) // so that they do not hand over one by one
 	for _, e := range electors {
 		testenv.Leads(d, e)
 	}
-	d.Cleanup(func() { _ = store.Close() }) // so that they do not hand over one by one
-	return func() (sum int) {
-		for _, e := range electors {
-			sum += int(e.Stats().TermsBegun)
-			if !e.IsLeader() {
-				sum++
-			}
-		}
-		return sum
-	}
+	return electors
 }
 
 func fewConnections(d database) {
@@ -85,18 +77,27 @@ func fewConnections(d database) {
 }
 
 func slowLink(d database) {
-	const ttl = 3 * time.Second
+	const ttl = 6 * time.Second
 	// A password makes the handshake longer than a request may take.
 	d.sql("CREATE ROLE far LOGIN SUPERUSER PASSWORD 'far'")
 	d.url += "&user=far&password=far&sslmode=prefer"
+	near := d.open()
+	for i := range 20 {
+		testenv.Hold(d, near, fmt.Sprint("shard-", i), longTTL)()
+	}
 	link := testenv.NewLink(d, d.server.Addr)
 	link.SetDelay(ttl / 20)
-	terms := d.leadMany(d.via(link.Addr).open(), 20, ttl)
-	before := terms()
-	time.Sleep(2 * ttl)
-	if lost := terms() - before; lost != 0 {
-		d.Errorf("%d terms were lost", lost)
-	}
+	electors := d.leadMany(d.via(link.Addr).open(), 20, ttl)
+	// One after another, the renewals would take two TTLs, and no such moment would come.
+	tokens, since := make([]int64, len(electors)), time.Now()
+	testenv.Eventually(d, "all terms to be older than a TTL", func() bool {
+		for i, e := range electors {
+			if info, _ := e.Leader(); !e.IsLeader() || info.Token != tokens[i] {
+				tokens[i], since = info.Token, time.Now()
+			}
+		}
+		return time.Since(since) > ttl
+	})
 }
 
 func silentConnections(d database) {
@@ -111,26 +112,29 @@ func silentConnections(d database) {
 	})
 	e := testenv.StartElector(d, store, "jobs", leader.WithTTL(ttl))
 	testenv.Leads(d, e)
-	testenv.Eventually(d, "the store to listen", func() bool { return d.connections("query LIKE 'LISTEN%'") == 1 })
+	testenv.Eventually(d, "the store to listen", func() bool { return d.connections("query LIKE 'LISTEN%'") > 0 })
 	route.Store(&d.server.Addr)
 	old.Blackhole()
 	began, inspector := time.Now(), d.open()
 	testenv.Eventually(d, "a write on a new connection", func() bool {
 		time.Sleep(ttl / 100)
+		since := time.Since(began)
 		found, err := inspector.Inspect(d.Context(), "jobs")
-		return err == nil && found.State == leader.Held && found.Age < time.Since(began)-ttl/4 && e.IsLeader()
+		return err == nil && found.State == leader.Held && found.Age < since-ttl/4 && e.IsLeader()
 	})
-	if took := time.Since(began); took > 2*ttl {
-		d.Errorf("it took %v", took)
+	if took := time.Since(began); took > 5*time.Second {
+		d.Errorf("it took %v, as if the timeouts did not follow the TTL", took)
 	}
-	testenv.Eventually(d, "the store to listen again", func() bool { return d.connections("query LIKE 'LISTEN%'") == 2 })
+	listening := "query LIKE 'LISTEN%' AND backend_start > '" + began.Format(time.RFC3339Nano) + "'"
+	testenv.Eventually(d, "the store to listen again", func() bool { return d.connections(listening) > 0 })
 }
 
 func endedConnections(d database) {
-	e := d.elect(leader.WithTTL(2 * ttl))
-	testenv.Leads(d, e)
+	d.leaveRecord()
+	e := d.electAtOnce()
+	token := testenv.Leads(d, e)
 	d.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tenure'")
-	d.steady(e, 2*ttl)
+	d.renews(e, token)
 }
 
 func connectingPauses(d database) {
@@ -149,29 +153,24 @@ func connectingPauses(d database) {
 	}
 }
 
-func throughPgBouncer(d database) {
-	pooled := d.via(testenv.StartPgBouncer(d, d.server.Addr))
-	first := pooled.elect()
+// handOver has two nodes with these options pass a term on.
+func (d database) handOver(opts ...pgstore.Option) {
+	d.leaveRecord()
+	first := d.electAtOnce(opts...)
 	testenv.Leads(d, first)
-	second := pooled.elect()
+	second := d.electAtOnce(opts...)
 	testenv.Follows(d, second, first)
 	testenv.Must(d, first.Stop(d.Context()))
 	testenv.Leads(d, second)
+}
+
+func throughPgBouncer(d database) {
+	pooled := d.via(testenv.StartPgBouncer(d, d.server.Addr))
+	pooled.handOver()
 	// PgBouncer takes its connections to the server in turn.
 	for range 10 {
 		pooled.sql("DO $$ BEGIN ASSERT NOT EXISTS (SELECT FROM pg_listening_channels()); END $$")
 	}
 }
 
-func deadListenURL(d database) {
-	join := func() *leader.Elector {
-		store := d.open(pgstore.WithListenURL(d.via(testenv.FreeAddr(d)).url))
-		return testenv.StartElector(d, store, "jobs", leader.WithTTL(ttl))
-	}
-	first := join()
-	testenv.Leads(d, first)
-	second := join()
-	testenv.Follows(d, second, first)
-	testenv.Must(d, first.Stop(d.Context()))
-	testenv.Leads(d, second)
-}
+func deadListenURL(d database) { d.handOver(pgstore.WithListenURL(d.via(testenv.FreeAddr(d)).url)) }

@@ -1,6 +1,7 @@
 package pgstore_test
 
 import (
+	"syscall"
 	"testing"
 
 	"github.com/tenure/tenure/internal/testenv"
@@ -37,9 +38,13 @@ func TestCrashThatLosesCommits(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartPostgres(t, "synchronous_commit=off", "wal_writer_delay=10s", "bgwriter_lru_maxpages=0", "autovacuum=off")
 	d := database{t, server, server.URL()}
-	stranded := d.strand(func() { d.sql("CHECKPOINT") })
-	// When one backend dies the server recovers as from a crash, but keeps its start time.
-	server.CrashBackend()
+	walWriter := d.number("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+	stranded := d.strand(func() {
+		d.sql("CHECKPOINT")
+		testenv.Must(t, syscall.Kill(walWriter, syscall.SIGSTOP))
+	})
+	// When one of its processes dies the server recovers as from a crash, but keeps its start time.
+	server.CrashProcess(walWriter)
 	d.waitsFor(stranded)
 }
 

@@ -3,7 +3,6 @@ package pgstore_test
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"strings"
 	"testing"
@@ -16,9 +15,14 @@ import (
 	"github.com/tenure/tenure/leader/storetest"
 )
 
-const ttl = 2 * time.Second
+const (
+	// ttl is for tests that wait one out. A busy machine may fail a request or end a term.
+	ttl = 2 * time.Second
+	// longTTL is for tests that need every request and term to last.
+	longTTL = time.Hour
+)
 
-var quiet = leader.WithLogger(slog.New(slog.NewTextHandler(io.Discard, nil)))
+var quiet = leader.WithLogger(slog.New(slog.DiscardHandler))
 
 func TestMain(m *testing.M) { leaks.Main(m) }
 
@@ -61,6 +65,20 @@ func (d database) elect(opts ...leader.Option) *leader.Elector {
 	return testenv.StartElector(d, d.open(), "jobs", append([]leader.Option{leader.WithTTL(ttl)}, opts...)...)
 }
 
+// electAtOnce is elect with longTTL and frequent polls, for an election that has a record.
+func (d database) electAtOnce(opts ...pgstore.Option) *leader.Elector {
+	d.Helper()
+	return testenv.StartElector(d, d.open(opts...), "jobs", leader.WithTTL(longTTL), leader.WithRenewInterval(ttl/10))
+}
+
+// leaveRecord leaves the free record of the election "jobs" in the table.
+func (d database) leaveRecord(opts ...pgstore.Option) {
+	d.Helper()
+	store := d.open(opts...)
+	testenv.Hold(d, store.Store, "jobs", ttl)() // past pgstore's Join, which would shorten the timeouts
+	testenv.Must(d, store.Close())
+}
+
 func (d database) sql(statements string) {
 	d.Helper()
 	testenv.SQL(d, d.url, statements)
@@ -80,14 +98,15 @@ func (d database) connections(where string) int {
 	return d.number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tenure' AND " + where)
 }
 
-// steady fails the test if e loses its term within the given time.
-func (d database) steady(e *leader.Elector, during time.Duration) {
+// renews waits until e has written the given term since the call.
+func (d database) renews(e *leader.Elector, token int64) {
 	d.Helper()
-	token := testenv.Leads(d, e)
-	time.Sleep(during)
-	if info, _ := e.Leader(); !e.IsLeader() || info.Token != token {
-		d.Fatalf("the term did not last: %+v", e.Status())
-	}
+	began := time.Now()
+	testenv.Eventually(d, "the term to be written again", func() bool {
+		since := time.Since(began)
+		found, err := e.Store().(leader.Inspector).Inspect(d.Context(), "jobs")
+		return err == nil && found.State == leader.Held && found.Token == token && found.Age < since && e.IsLeader()
+	})
 }
 
 func TestContract(t *testing.T) {

@@ -88,7 +88,7 @@ func (r *register) List(ctx context.Context, kind kvstore.Kind, name string) (ma
 }
 
 func (r *register) CompareAndSwap(ctx context.Context, key kvstore.Key, old kvstore.Entry, w kvstore.Write) (kvstore.Entry, error) {
-	c := change{key: key, Rev: old.Rev, Epoch: old.Epoch, Data: w.Data}
+	c := change{row: row{Kind: key.Kind, Name: key.Name, Seat: key.Seat, Rev: old.Rev, Epoch: old.Epoch, Data: w.Data}}
 	if w.Notify {
 		c.Channel = channel(r.prefix, old.Epoch)
 	}
@@ -100,7 +100,7 @@ func (r *register) CompareAndSwap(ctx context.Context, key kvstore.Key, old kvst
 }
 
 func (r *register) Delete(ctx context.Context, key kvstore.Key, old kvstore.Entry) error {
-	_, err := r.apply(ctx, change{key: key, Rev: old.Rev, Delete: true})
+	_, err := r.apply(ctx, change{row: row{Kind: key.Kind, Name: key.Name, Seat: key.Seat, Rev: old.Rev}, deletes: true})
 	return err
 }
 
@@ -118,21 +118,12 @@ func (r *register) apply(ctx context.Context, c change) (outcome, error) {
 
 // read creates nothing: without the tables every entry is missing.
 func (r *register) read(ctx context.Context, cn *conn, keys []kvstore.Key) ([]found, error) {
-	type request struct {
-		I    int          `json:"i"`
-		Kind kvstore.Kind `json:"kind"`
-		Name string       `json:"name"`
-	}
-	requests, results := make([]request, len(keys)), make([]found, len(keys))
+	requests, results := make([]row, len(keys)), make([]found, len(keys))
 	for i, key := range keys {
-		requests[i] = request{i, key.Kind, key.Name}
+		requests[i] = row{I: i, Kind: key.Kind, Name: key.Name}
 		results[i].entries = map[kvstore.Key]kvstore.Entry{}
 	}
-	sql, err := invocation(cn, readEntries, r.prefix, requests)
-	if err != nil {
-		return nil, err
-	}
-	rows, err := cn.runBatch(ctx, r.settings()+sql)
+	rows, err := r.transact(ctx, cn, "", invocation{readEntries, requests})
 	if err != nil && sqlstate.Of(err) != sqlstate.UndefinedTable {
 		return nil, err
 	}
@@ -182,12 +173,4 @@ func addEntry(entries map[kvstore.Key]kvstore.Entry, kind kvstore.Kind, row [][]
 		Data: data, Rev: string(rev), Epoch: epochOf(kind, string(epoch)), Age: time.Duration(max(micros, 0)) * time.Microsecond,
 	}
 	return errors.Join(dataErr, ageErr)
-}
-
-// settings begins each batch. Under a stricter isolation level one contended entry
-// would fail the batch. The lock timeout is below the server's default for finding a
-// deadlock, so it is the store that yields to a DROP or TRUNCATE.
-func (r *register) settings() string {
-	timeout := min(r.client.replyTimeout()/2, 500*time.Millisecond)
-	return fmt.Sprintf("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = %d; ", timeout.Milliseconds())
 }

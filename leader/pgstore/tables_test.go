@@ -32,8 +32,15 @@ func TestTables(t *testing.T) {
 	})
 }
 
+// They find another node at it, whose transaction takes longer than they wait for a lock.
 func manyMakeTables(d database) {
+	slow, err := testenv.PostgresPool(d, d.url).Begin(d.Context())
+	testenv.Must(d, err)
+	defer func() { _ = slow.Rollback(d.Context()) }()
+	_, err = slow.Exec(d.Context(), pgstore.Schema)
+	testenv.Must(d, err)
 	var nodes sync.WaitGroup
+	defer nodes.Wait()
 	for i := range 16 {
 		store := d.open()
 		nodes.Go(func() {
@@ -42,21 +49,20 @@ func manyMakeTables(d database) {
 			}
 		})
 	}
-	nodes.Wait()
+	testenv.Eventually(d, "a lock timeout", func() bool { return strings.Contains(d.server.Output(), "lock timeout") })
+	testenv.Must(d, slow.Rollback(d.Context()))
 }
 
 func leaderOutlivesTables(d database) {
-	e := d.elect(leader.WithTTL(2*ttl), leader.WithRenewInterval(ttl/10))
+	d.leaveRecord()
+	e := d.electAtOnce()
 	token := testenv.Leads(d, e)
 	for _, loss := range []string{
 		"DROP TABLE tenure_entries, tenure_epoch", "DROP TABLE tenure_entries", "DROP TABLE tenure_epoch",
 		"TRUNCATE tenure_entries", "TRUNCATE tenure_epoch",
 	} {
 		d.sql(loss)
-		testenv.Eventually(d, "the term to be restored after "+loss, func() bool {
-			found, err := e.Store().(leader.Inspector).Inspect(d.Context(), "jobs")
-			return err == nil && found.State == leader.Held && found.Token == token
-		})
+		d.renews(e, token)
 	}
 }
 
@@ -103,10 +109,9 @@ func TestWritesDoNotBloatTheTable(t *testing.T) {
 }
 
 func abandonedGoAway(d database) {
-	store, crashed := d.open(), d.open()
-	first := testenv.StartElector(d, crashed, "jobs", leader.WithTTL(ttl), quiet)
-	testenv.Follows(d, testenv.StartElector(d, crashed, "jobs", leader.WithTTL(ttl), leader.WithObserveOnly(), quiet), first)
-	testenv.Must(d, crashed.Close())
+	store := d.open()
+	testenv.Hold(d, store, "jobs", longTTL)
+	testenv.LeaveSeat(d, store, "jobs", longTTL)
 	_, err := store.SwapValue(d.Context(), "kept", "", nil, 0)
 	testenv.Must(d, err)
 	d.sql("UPDATE tenure_entries SET written_at = written_at - interval '1 year'")
@@ -114,13 +119,6 @@ func abandonedGoAway(d database) {
 	if all, kept := d.number("SELECT count(*) FROM tenure_entries"), d.number("SELECT count(*) FROM tenure_entries WHERE name = 'kept'"); all != 1 || kept != 1 {
 		d.Errorf("%d entries are left, of which %d were to be kept", all, kept)
 	}
-}
-
-// leaveRecord leaves the free record of the election "jobs" in the table.
-func (d database) leaveRecord() {
-	e := d.elect(leader.WithTTL(ttl / 2))
-	testenv.Leads(d, e)
-	testenv.Must(d, e.Stop(d.Context()))
 }
 
 func ageIsTheServers(d database) {
@@ -154,30 +152,28 @@ func keptApart(d database) {
 	d.sql("CREATE SCHEMA staging")
 	staging := d
 	staging.url += "&search_path=staging"
-	electors := []*leader.Elector{
-		d.elect(), staging.elect(),
-		testenv.StartElector(d, d.open(pgstore.WithPrefix("test:")), "jobs", leader.WithTTL(ttl)),
+	prefix := pgstore.WithPrefix("test:")
+	d.leaveRecord()
+	e := d.electAtOnce()
+	token := testenv.Leads(d, e)
+	staging.leaveRecord()
+	d.leaveRecord(prefix)
+	for _, other := range []*leader.Elector{staging.electAtOnce(), d.electAtOnce(prefix)} {
+		testenv.Leads(d, other)
+		testenv.Must(d, other.Stop(d.Context()))
 	}
-	for _, e := range electors {
-		testenv.Leads(d, e)
-	}
-	token := testenv.Leads(d, electors[0])
-	testenv.Must(d, electors[1].Stop(d.Context()))
-	testenv.Must(d, electors[2].Stop(d.Context()))
-	d.steady(electors[0], ttl/4)
-	if now := testenv.Leads(d, electors[0]); now != token {
-		d.Errorf("the others' releases moved the token from %d to %d", token, now)
-	}
+	d.renews(e, token)
 }
 
 const odd = `'); DROP TABLE x; -- \' \\ $$ $1 $2 "%s" é😀`
 
 func textStaysText(d database) {
 	name := odd + strings.Repeat("n", 256-len(odd))
-	first := testenv.StartElector(d, d.open(pgstore.WithPrefix(odd)), name, leader.WithTTL(ttl), leader.WithID(odd))
-	testenv.Leads(d, first)
 	store := d.open(pgstore.WithPrefix(odd))
-	second := testenv.StartElector(d, store, name, leader.WithTTL(time.Hour), leader.WithID(strings.Repeat("<", 256)))
+	testenv.Hold(d, store, name, longTTL)()
+	first := testenv.StartElector(d, d.open(pgstore.WithPrefix(odd)), name, leader.WithTTL(longTTL), leader.WithID(odd))
+	testenv.Leads(d, first)
+	second := testenv.StartElector(d, store, name, leader.WithTTL(longTTL), leader.WithID(strings.Repeat("<", 256)))
 	testenv.Follows(d, second, first)
 	testenv.Eventually(d, "both stores to listen", func() bool { return d.connections("query LIKE 'LISTEN%'") == 2 })
 	testenv.Must(d, first.Stop(d.Context()))
@@ -223,6 +219,7 @@ func plansOutlastGrowth(d database) {
 // Three nodes add to the same 50 counters, each from two goroutines.
 func overlappingBatches(d database) {
 	const counters, writers = 50, 6
+	d.url += "&deadlock_timeout=10ms" // or the lock timeout would resolve one unseen
 	stores := []*pgstore.Store{d.open(), d.open(), d.open()}
 	var running sync.WaitGroup
 	for i := range counters * writers {

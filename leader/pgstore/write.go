@@ -54,17 +54,17 @@ var errLogged = errors.New("the table tenure_epoch is logged, so it would hide a
 
 // A change is one compare-and-swap or deletion.
 type change struct {
-	key     kvstore.Key
-	Rev     string `json:"rev"`
-	Epoch   string `json:"epoch,omitempty"`
-	Data    []byte `json:"data,omitempty"`
-	Channel string `json:"channel,omitempty"` // where to announce it
-	Delete  bool   `json:"-"`
+	row
+	deletes bool
+}
+
+func compareKeys(a, b change) int {
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Seat, b.Seat))
 }
 
 // mustLast reports whether the change waits for the disk and for synchronous standbys.
 // A record or a seat need not, because a server that loses it also changes its epoch.
-func (c change) mustLast() bool { return c.key.Kind == kvstore.Value }
+func (c change) mustLast() bool { return c.Kind == kvstore.Value }
 
 type status int
 
@@ -111,54 +111,31 @@ func (r *register) write(ctx context.Context, cn *conn, changes []change) ([]out
 
 // send sends the first change of each key, whose outcome it sets to refused.
 func (r *register) send(ctx context.Context, cn *conn, changes []change, outcomes []outcome) ([][][]byte, error) {
-	type row struct {
-		I    int          `json:"i"`
-		Kind kvstore.Kind `json:"kind"`
-		Name string       `json:"name"`
-		Seat string       `json:"seat"`
-		change
+	sorted := slices.Clone(changes)
+	for i := range sorted {
+		sorted[i].I = i
 	}
-	rows := make([]row, len(changes))
-	for i, c := range changes {
-		rows[i] = row{i, c.key.Kind, c.key.Name, c.key.Seat, c}
-	}
-	slices.SortStableFunc(rows, func(a, b row) int {
-		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Seat, b.Seat))
-	})
+	slices.SortStableFunc(sorted, compareKeys)
 	var swaps, deletions []row
-	for _, row := range slices.CompactFunc(rows, func(a, b row) bool { return a.key == b.key }) {
-		outcomes[row.I].status = refused
-		if row.Delete {
-			deletions = append(deletions, row)
+	for _, c := range slices.CompactFunc(sorted, func(a, b change) bool { return compareKeys(a, b) == 0 }) {
+		outcomes[c.I].status = refused
+		if c.deletes {
+			deletions = append(deletions, c.row)
 		} else {
-			swaps = append(swaps, row)
+			swaps = append(swaps, c.row)
 		}
 	}
-
-	statements := r.settings()
+	var commit string
 	if !slices.ContainsFunc(changes, change.mustLast) {
-		statements += "SET LOCAL synchronous_commit = off; "
+		commit = "SET LOCAL synchronous_commit = off; "
 	}
-	for _, step := range []struct {
-		statement
-		rows []row
-	}{{swapEntries, swaps}, {deleteEntries, deletions}} {
-		if len(step.rows) == 0 {
-			continue
-		}
-		sql, err := invocation(cn, step.statement, r.prefix, step.rows)
-		if err != nil {
-			return nil, err
-		}
-		statements += sql
-	}
-	return cn.runBatch(ctx, statements)
+	return r.transact(ctx, cn, commit, invocation{swapEntries, swaps}, invocation{deleteEntries, deletions})
 }
 
 // setUp runs schema, which may be empty, and gives the server an epoch.
 func (r *register) setUp(ctx context.Context, cn *conn, schema string) error {
-	row, err := queryRow(ctx, cn.PgConn(), r.settings()+schema+newEpochSQL)
-	if err == nil && row[0] == "" {
+	rows, err := r.transact(ctx, cn, schema+newEpochSQL)
+	if err == nil && len(rows[len(rows)-1][0]) == 0 {
 		return errLogged
 	}
 	return err
