@@ -104,7 +104,7 @@ func (c *Cluster) Settle() {
 	ctx := context.Background()
 	Eventually(c.tb, "the Cluster to settle", func() bool {
 		return !slices.ContainsFunc(c.Members, func(m *Member) bool {
-			nodes := m.Admin.ClusterNodes(ctx).Val()
+			nodes := strings.ReplaceAll(m.Admin.ClusterNodes(ctx).Val(), ",nofailover", "")
 			return strings.Count(nodes, "slave ") != 3 || strings.Count(nodes, "master ") != 3 || !m.IsPrimary() && !m.InSync() ||
 				!strings.Contains(m.Admin.ClusterInfo(ctx).Val(), "cluster_state:ok")
 		})
@@ -164,12 +164,16 @@ func (c *Cluster) Failover(replica *Member, mode string) {
 	Eventually(c.tb, "the replica's promotion", replica.IsPrimary)
 }
 
-// SetNodeTimeout sets cluster-node-timeout, which is also how long an isolated
-// primary goes on taking writes.
+// SetNodeTimeout sets cluster-node-timeout on the nodes that run. That is also how long
+// an isolated primary goes on taking writes.
 func (c *Cluster) SetNodeTimeout(ms int) {
 	c.tb.Helper()
 	for _, m := range c.Members {
-		Must(c.tb, m.Admin.ConfigSet(context.Background(), "cluster-node-timeout", strconv.Itoa(ms)).Err())
+		select {
+		case <-m.exited:
+		default:
+			Must(c.tb, m.Admin.ConfigSet(context.Background(), "cluster-node-timeout", strconv.Itoa(ms)).Err())
+		}
 	}
 }
 

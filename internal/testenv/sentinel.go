@@ -28,9 +28,9 @@ func newMember(r *Redis, link *Link) *Member {
 	return &Member{Redis: r, Link: link, Admin: adminClient(r)}
 }
 
-// adminClient fails at once if the server is dead.
+// adminClient fails at once if the server is dead, and waits for one that is slow.
 func adminClient(r *Redis) *redis.Client {
-	rdb := redis.NewClient(&redis.Options{Addr: r.Addr, MaxRetries: -1, DialerRetries: 1})
+	rdb := redis.NewClient(&redis.Options{Addr: r.Addr, MaxRetries: -1, DialerRetries: 1, ReadTimeout: Patience / 2})
 	CloseLater(r.tb, rdb)
 	return rdb
 }
@@ -95,6 +95,8 @@ func StartSentinelGroup(tb testing.TB) *SentinelGroup {
 		}
 		g.Sentinels = append(g.Sentinels, StartSentinel(tb, addr, lines...))
 		g.admins = append(g.admins, adminClient(g.Sentinels[i]))
+		// A Sentinel that stalls for two seconds would do nothing for thirty. Redis 6 has no such setting.
+		g.admins[i].Do(context.Background(), "SENTINEL", "DEBUG", "TILT-TRIGGER", Patience.Milliseconds())
 	}
 	Eventually(tb, "the Sentinels to reach the replicas", func() bool {
 		for _, rdb := range g.admins {
@@ -119,6 +121,14 @@ func StartSentinel(tb testing.TB, addr string, lines ...string) *Redis {
 	r := &Redis{Addr: addr, tb: tb, args: []string{file, "--sentinel"}}
 	r.Restart()
 	return r
+}
+
+// SetDownAfter sets for how long a server must be silent before the Sentinels replace it.
+func (g *SentinelGroup) SetDownAfter(ms int) {
+	g.tb.Helper()
+	for _, rdb := range g.admins {
+		Must(g.tb, rdb.Do(context.Background(), "SENTINEL", "SET", SentinelName, "down-after-milliseconds", ms).Err())
+	}
 }
 
 // Addrs returns the Sentinels' addresses.
