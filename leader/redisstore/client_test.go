@@ -48,6 +48,8 @@ func TestWorksWithTheApplicationsClient(t *testing.T) {
 		"one slot": func(t *testing.T) redis.Options {
 			server := testenv.StartRedis(t, "--cluster-enabled", "yes")
 			testenv.Must(t, server.Client().ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
+			rdb := server.Client()
+			testenv.Eventually(t, "the slots to be served", func() bool { return rdb.Exists(t.Context(), key).Err() == nil })
 			return redis.Options{Addr: server.Addr}
 		},
 	} {
@@ -97,22 +99,16 @@ func TestBusyPoolDoesNotStarveRenewals(t *testing.T) {
 	hog := rdb.Conn()
 	testenv.CloseLater(t, hog)
 	testenv.Must(t, hog.Ping(t.Context()).Err())
-	e := elect(t, store, "a")
-	wantStays(t, e, testenv.Leads(t, e))
+	wantRenewed(t, lead(t, store, "a"))
 }
 
 func TestDatabasesAndPrefixesAreSeparateElections(t *testing.T) {
 	t.Parallel()
 	url := testenv.StartRedis(t).URL()
-	a, b := elect(t, open(t, url), "a"), elect(t, open(t, url+"/1"), "b")
-	c := elect(t, open(t, url, redisstore.WithPrefix("")), "c")
-	testenv.Leads(t, b)
-	testenv.Leads(t, c)
-	wantStays(t, a, testenv.Leads(t, a))
-	for _, e := range []*leader.Elector{a, b, c} {
-		if n := e.Stats().TermsBegun; n != 1 || !e.IsLeader() {
-			t.Errorf("%s began %d terms, status %+v", e.ID(), n, e.Status())
-		}
+	for _, e := range []*leader.Elector{
+		lead(t, open(t, url), "a"), lead(t, open(t, url+"/1"), "b"), lead(t, open(t, url, redisstore.WithPrefix("")), "c"),
+	} {
+		wantRenewed(t, e)
 	}
 }
 
@@ -120,10 +116,7 @@ func TestElectionsShareOneSubscription(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
 	store, admin := open(t, server.URL()), server.Client()
-	var electors []*leader.Elector
-	for i := range 50 {
-		electors = append(electors, testenv.StartElector(t, store, fmt.Sprint("shard-", i), leader.WithTTL(ttl)))
-	}
+	electors := electMany(t, store, 50, leader.WithTTL(time.Hour))
 	wantChannels := func(n int) {
 		testenv.Eventually(t, fmt.Sprint(n, " channels"), func() bool { return len(admin.PubSubChannels(t.Context(), "*").Val()) == n })
 	}
@@ -134,12 +127,9 @@ func TestElectionsShareOneSubscription(t *testing.T) {
 	}
 	testenv.Must(t, admin.ClientKillByFilter(t.Context(), "TYPE", "pubsub").Err())
 	wantChannels(100)
-	for i, e := range electors {
-		testenv.Must(t, e.Stop(t.Context()))
-		if i == 24 {
-			wantChannels(50)
-		}
-	}
+	stopAll(electors[:25])
+	wantChannels(50)
+	stopAll(electors[25:])
 	wantChannels(0)
 }
 
@@ -183,15 +173,13 @@ func TestReleaseFollowsAnEndpointThatHasMoved(t *testing.T) {
 	store, _ := wrap(t, &redis.Options{Dialer: func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, *endpoint.Load())
 	}})
-	a := elect(t, open(t, old.URL()), "a")
-	testenv.Leads(t, a)
+	a := lead(t, open(t, old.URL()), "a")
 	b := elect(t, store, "b", leader.WithTTL(time.Hour)) // no renewal finds the new primary first
 	testenv.Follows(t, b, a)
 	wantHandover(t, a, b)
 
 	endpoint.Store(&promoted.Addr)
-	host, port, _ := net.SplitHostPort(promoted.Addr)
-	testenv.Must(t, old.Client().Do(t.Context(), "REPLICAOF", host, port).Err())
+	replicate(t, old, promoted.Addr)
 	// If the release is the first to meet the old primary, go-redis sends it twice. Then b
 	// cannot know that it has handed nothing over, and must leave the placeholder.
 	err := b.Stop(t.Context())

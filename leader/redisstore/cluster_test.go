@@ -1,7 +1,6 @@
 package redisstore_test
 
 import (
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -17,8 +16,7 @@ import (
 
 func TestSuiteOnCluster(t *testing.T) {
 	t.Parallel()
-	c := testenv.StartCluster(t)
-	c.SetNodeTimeout(60_000) // On a busy machine the Cluster would fail over by itself, and lose the records.
+	c := startCluster(t)
 	runSuite(t, c.Client(), func() (*redisstore.Store, error) { return redisstore.Open(c.URL()) })
 }
 
@@ -26,7 +24,11 @@ func TestSuiteOnCluster(t *testing.T) {
 func TestClusterFailover(t *testing.T) {
 	t.Parallel()
 	c := testenv.StartCluster(t)
-	f, _ := startFleet(t, c.URL(), withCrashDetection+c.URL())
+	// The node timeout stays short, because it also sets how soon the nodes hear of a change.
+	for _, m := range c.Members {
+		testenv.Must(t, m.Admin.ConfigSet(t.Context(), "cluster-replica-no-failover", "yes").Err())
+	}
+	f, _ := startFleet(t, c.URL(), withCrashDetection+c.URL(), ttl)
 	for _, mode := range []string{"", "FORCE", "TAKEOVER"} {
 		next := c.Partner(c.Primary(key))
 		c.Failover(next, mode)
@@ -37,16 +39,17 @@ func TestClusterFailover(t *testing.T) {
 
 func TestSlotMigration(t *testing.T) {
 	t.Parallel()
-	c := testenv.StartCluster(t)
-	c.SetNodeTimeout(60_000)
-	f, token := startFleet(t, c.URL(), c.URL())
+	c := startCluster(t)
+	a, b := pair(t, open(t, c.URL()), open(t, c.URL()))
 	home := c.Primary(key)
 	away := c.Members[(slices.Index(c.Members, home)+1)%3]
 	c.Migrate(key, away, func() {})
-	wantOneTerm(t, f, token)
-	recovers(t, f, away)
+	settlesOn(t, away.Admin, 2)
+	wantTermGoesOn(t, a, b)
+	stopAll([]*leader.Elector{a, b})
 
 	// The way back outlasts the lease, with TRYAGAIN and then ASK as the only answers.
+	f, _ := startFleet(t, c.URL(), c.URL(), ttl)
 	c.Migrate(key, home, func() { time.Sleep(ttl / 2) })
 	recovers(t, f, home)
 	refusals := away.Admin.Info(t.Context(), "errorstats").Val()
@@ -57,19 +60,17 @@ func TestSlotMigration(t *testing.T) {
 
 func TestDeadMinorityOfNodesCostsNoLeader(t *testing.T) {
 	t.Parallel()
-	c := testenv.StartCluster(t)
+	c := startCluster(t)
 	// The only address that the leader was given is about to die.
-	f, token := startFleet(t, "redis+cluster://"+c.Members[3].Link.Addr, c.URL())
-	primary := c.Primary(key)
+	a, b := pair(t, open(t, "redis+cluster://"+c.Members[3].Link.Addr), open(t, c.URL()))
 	c.Members[3].Kill()
 	c.Members[4].Pause()
-	wantOneTerm(t, f, token)
-	recovers(t, f, primary)
+	wantTermGoesOn(t, a, b)
 }
 
 func TestEveryClientOfAClusterSharesTheElection(t *testing.T) {
 	t.Parallel()
-	c := testenv.StartCluster(t)
+	c := startCluster(t)
 	stores := map[string]leader.Store{
 		"URL":            open(t, " Redis+Cluster://"+strings.Join(c.Addrs(), ", ")+"/"),
 		"defaults":       storeOn(t, c.Client()),
@@ -83,15 +84,11 @@ func TestEveryClientOfAClusterSharesTheElection(t *testing.T) {
 	wantValues(t, open(t, c.URL()))
 
 	// One store serves elections on all three primaries.
-	var electors []*leader.Elector
-	for i := range 20 {
-		electors = append(electors, testenv.StartElector(t, stores["URL"], fmt.Sprint("shärd-", i), leader.WithTTL(ttl)))
-	}
-	for _, e := range electors {
+	for _, e := range electMany(t, stores["URL"], 20, leader.WithTTL(ttl)) {
 		testenv.Leads(t, e)
 	}
 	for _, m := range c.Members[:3] {
-		if len(m.Admin.Keys(t.Context(), "leader:shärd-*").Val()) == 0 {
+		if len(m.Admin.Keys(t.Context(), "{leader:shärd-*}:state").Val()) == 0 {
 			t.Errorf("%s has none of the elections", m.Addr)
 		}
 	}
@@ -109,13 +106,11 @@ func TestClusterWithACLAndTLS(t *testing.T) {
 	testenv.Must(t, admin.Do(ctx, "ACL", "SETUSER", "app", "+cluster|nodes", "+cluster|slots").Err())
 	wantError(t, a, "scripts may not call CLUSTER MYID")
 	testenv.Must(t, admin.Do(ctx, "ACL", "SETUSER", "app", "+cluster|myid").Err())
-	testenv.Leads(t, a)
+	a = replace(t, a, open(t, url), "steady")
 
 	// With a TTL of an hour, only an announcement tells b in time.
 	b := elect(t, open(t, url), "b", leader.WithTTL(time.Hour))
-	testenv.Eventually(t, "b to be noted as connected", func() bool {
-		return connected(t, &testenv.Member{Admin: admin}) == 1
-	})
+	settlesOn(t, admin, 2)
 	wantHandover(t, a, b)
 	wantListing(t, open(t, url))
 	wantValues(t, open(t, url))

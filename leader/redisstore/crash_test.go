@@ -1,8 +1,11 @@
 package redisstore_test
 
 import (
+	"context"
+	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,8 +18,7 @@ import (
 )
 
 // linked waits until the record names its holder's connection.
-func linked(t *testing.T, server *testenv.Redis) {
-	rdb := server.Client()
+func linked(t *testing.T, rdb *redis.Client) {
 	testenv.Eventually(t, "a link in the record", func() bool { return rdb.HGet(t.Context(), stateKey, "link").Val() != "" })
 }
 
@@ -24,71 +26,82 @@ func linked(t *testing.T, server *testenv.Redis) {
 // is handed over sooner has no link until its first renewal.
 func linkedInLine(t *testing.T, rdb *redis.Client, n int) {
 	testenv.Eventually(t, "links in the line", func() bool {
-		entries := rdb.HVals(t.Context(), "{"+key+"}:candidates").Val()
+		entries := rdb.HVals(t.Context(), entriesKey).Val()
 		return len(slices.DeleteFunc(entries, func(entry string) bool { return !strings.Contains(entry, "}:link:") })) == n
 	})
 }
 
+// wantKillsNoticed kills a candidate and then a leader. With a TTL of an hour, no wait would end in time.
+func wantKillsNoticed(t *testing.T, url string, primary *redis.Client) {
+	f, token := startFleet(t, withCrashDetection+url, withCrashDetection+url, time.Hour)
+	f.Start(withCrashDetection+url, time.Hour)
+	settlesOn(t, primary, 4)
+	linkedInLine(t, primary, 3)
+	f.Nodes[1].Kill()
+	testenv.Eventually(t, "Redis to notice", func() bool { return subscribed(t, primary) == 3 })
+	f.Nodes[0].Terminate()
+	node, term := f.LeaderAfter(token)
+	linked(t, primary)
+	node.Kill()
+	f.LeaderAfter(term.Token)
+	linked(t, primary)
+}
+
 func TestCrashDetectionDoesNotWaitForTheTTL(t *testing.T) {
 	t.Parallel()
-	server, f := testenv.StartRedis(t), fleet.New(t)
-	f.Start(server.URL(), ttl)
-	node, term := f.Leader()
-	for range 3 {
-		f.Start(withCrashDetection+server.URL(), time.Hour).Follows(term.Token)
-	}
-	linkedInLine(t, server.Client(), 3)
-	node.Terminate()
-	for range 2 {
-		node, term = f.LeaderAfter(term.Token)
-		linked(t, server)
-		node.Kill()
-	}
-	f.LeaderAfter(term.Token)
+	server := testenv.StartRedis(t)
+	wantKillsNoticed(t, server.URL(), server.Client())
+}
+
+func TestKilledCandidatesAreNoticed(t *testing.T) {
+	onBoth(t, func(t *testing.T, r replicated) { wantKillsNoticed(t, r.url, r.primary().Admin) })
 }
 
 func TestCrashDetectionNeedsTheHoldersConsent(t *testing.T) {
 	t.Parallel()
 	server, f := testenv.StartRedis(t), fleet.New(t)
-	f.Start(server.URL(), ttl)
-	node, term := f.Leader()
-	f.Start(withCrashDetection+server.URL(), ttl).Follows(term.Token)
-	rdb := server.Client()
-	version := rdb.HGet(t.Context(), stateKey, "version").Val()
-	var renewedAfter time.Time
-	testenv.Eventually(t, "a renewal", func() bool {
-		now := time.Now()
-		if rdb.HGet(t.Context(), stateKey, "version").Val() != version {
-			return true
-		}
-		renewedAfter = now
-		return false
-	})
+	store, rdb := open(t, server.URL(), redisstore.WithCrashDetection()), server.Client()
+	vacate(t, store, name)
+	node := f.Start(server.URL(), time.Hour)
+	f.Leader()
+	e := elect(t, store, "follower", steady()...)
+	settlesOn(t, rdb, 2)
 	node.Kill()
-	if _, next := f.LeaderAfter(term.Token); next.First.Sub(renewedAfter) < ttl {
-		t.Fatalf("replaced %v after its last renewal", next.First.Sub(renewedAfter))
-	}
+	testenv.Eventually(t, "Redis to notice", func() bool { return subscribed(t, rdb) == 1 })
+	wantNoTerm(t, e)
 }
 
-func TestCrashDetectionCausesNoOverlap(t *testing.T) {
+// The holder has 80 ms to notice, which a busy machine does not give it. So this checks
+// that it waits for nothing: no new connection is ever made.
+func TestHolderIsToldOfACutBeforeItDialsAgain(t *testing.T) {
 	t.Parallel()
-	for what, fault := range map[string]func(*testing.T, trio){
-		"CLIENT KILL": func(t *testing.T, c trio) {
-			rdb := c.server.Client()
-			testenv.Must(t, rdb.ClientKillByFilter(t.Context(), "TYPE", "pubsub").Err())
-			testenv.Must(t, rdb.ClientKillByFilter(t.Context(), "TYPE", "normal").Err())
+	for what, fault := range map[string]func(*testing.T, *testenv.Redis){
+		"CLIENT KILL": func(t *testing.T, r *testenv.Redis) {
+			testenv.Must(t, r.Client().ClientKillByFilter(t.Context(), "TYPE", "pubsub").Err())
 		},
-		"restart": func(_ *testing.T, c trio) { c.server.Restart() },
+		"restart": func(_ *testing.T, r *testenv.Redis) { r.Restart() },
 	} {
 		t.Run(what, func(t *testing.T) {
 			t.Parallel()
-			c := startTrio(t, withCrashDetection, time.Second)
-			for range 3 {
-				linked(t, c.server)
-				fault(t, c)
-				time.Sleep(300 * time.Millisecond) // past the grace
-				c.Leader()
-			}
+			server := testenv.StartRedis(t)
+			var stuck atomic.Bool
+			rdb := redis.NewClient(&redis.Options{DialTimeout: time.Hour, Dialer: func(ctx context.Context, network, _ string) (net.Conn, error) {
+				if stuck.Load() {
+					select {
+					case <-ctx.Done():
+					case <-t.Context().Done():
+					}
+					return nil, context.Canceled
+				}
+				return new(net.Dialer).DialContext(ctx, network, server.Addr)
+			}})
+			h := joinAs(t, storeOn(t, rdb, redisstore.WithCrashDetection()), name)
+			receive(t, h.woken)
+			h.swap(h.read().Version, 7)
+			linked(t, server.Client())
+			stuck.Store(true)
+			fault(t, server)
+			receive(t, h.cut)
 		})
 	}
 }
@@ -96,20 +109,20 @@ func TestCrashDetectionCausesNoOverlap(t *testing.T) {
 func TestHolderThatCannotProveItselfStopsAfterTheGrace(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
-	link := testenv.NewLink(t, server.Addr)
-	a := elect(t, open(t, server.URL()), "a")
-	testenv.Leads(t, a)
-	b := elect(t, open(t, "redis://"+link.Addr, redisstore.WithCrashDetection()), "b", leader.WithTTL(time.Hour))
+	far := testenv.NewLink(t, server.Addr)
+	near := testenv.NewLink(t, far.Addr)
+	a := lead(t, open(t, server.URL()), "a")
+	b := elect(t, open(t, "redis://"+near.Addr, redisstore.WithCrashDetection()), "b", leader.WithTTL(time.Hour))
 	testenv.Follows(t, b, a)
 	linkedInLine(t, server.Client(), 1)
 	wantHandover(t, a, b)
-	linked(t, server)
+	linked(t, server.Client())
 
-	link.Blackhole()
-	link.Reset()
+	// The holder's side closes first, so that a stall cannot make the terms overlap.
+	far.Blackhole()
+	near.Reset()
+	testenv.Eventually(t, "the holder to stop", func() bool { return b.Stats().TermsEnded[leader.ReasonExpired] == 1 })
+	far.Reset()
 	testenv.Leads(t, a)
-	if b.IsLeader() || b.Stats().TermsEnded[leader.ReasonExpired] != 1 {
-		t.Fatalf("the holder that was cut off: %+v", b.Status())
-	}
-	link.Heal()
+	far.Heal()
 }

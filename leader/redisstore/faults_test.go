@@ -3,7 +3,6 @@ package redisstore_test
 import (
 	"context"
 	"io"
-	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -26,13 +25,8 @@ type trio struct {
 
 func startTrio(t *testing.T, urlPrefix string, ttl time.Duration) trio {
 	server := testenv.StartRedis(t)
-	c := trio{Fleet: fleet.New(t), server: server, link: testenv.NewLink(t, server.Addr)}
-	c.Start(urlPrefix+"redis://"+c.link.Addr, ttl)
-	_, term := c.Leader()
-	c.token = term.Token
-	for range 2 {
-		c.Start(urlPrefix+server.URL(), ttl).Follows(c.token)
-	}
+	c := trio{server: server, link: testenv.NewLink(t, server.Addr)}
+	c.Fleet, c.token = startFleet(t, urlPrefix+"redis://"+c.link.Addr, urlPrefix+server.URL(), ttl)
 	return c
 }
 
@@ -87,18 +81,10 @@ func TestLossOfDataLeavesTheLeaderInPlace(t *testing.T) {
 	} {
 		t.Run(what, func(t *testing.T) {
 			t.Parallel()
-			lease := ttl
-			if what == "restart" {
-				lease *= 2 // it must outlast the start of a process on a busy machine
-			}
-			c := startTrio(t, "", lease)
-			fault(t, c.server)
-			time.Sleep(lease + ttl/2)
-			if _, term := c.Leader(); term.Token != c.token {
-				t.Fatalf("the terms are %+v, want one", c.Terms())
-			}
-			c.Nodes[0].Terminate()
-			c.LeaderAfter(c.token)
+			server := testenv.StartRedis(t)
+			a, b := pair(t, open(t, server.URL()), open(t, server.URL()))
+			fault(t, server)
+			wantTermGoesOn(t, a, b)
 		})
 	}
 }
@@ -116,14 +102,11 @@ func TestTokensRiseOverATotalLoss(t *testing.T) {
 
 func TestReleasePassesOverAKilledCandidate(t *testing.T) {
 	t.Parallel()
-	c := startTrio(t, "", ttl)
+	c := startTrio(t, "", time.Hour)
 	rdb := c.server.Client()
-	testenv.Eventually(t, "both followers to be noted as connected", func() bool {
-		entries := rdb.HVals(t.Context(), "{"+key+"}:candidates").Val()
-		return len(entries) == 2 && strings.Split(entries[0], "\n")[2] == "1" && strings.Split(entries[1], "\n")[2] == "1"
-	})
+	settlesOn(t, rdb, 3)
 	c.Nodes[1].Kill()
-	testenv.Eventually(t, "Redis to notice", func() bool { return len(rdb.PubSubChannels(t.Context(), "*").Val()) == 3 })
+	testenv.Eventually(t, "Redis to notice", func() bool { return subscribed(t, rdb) == 2 })
 	c.Nodes[0].Terminate()
 	if got := rdb.Get(t.Context(), key).Val(); got != c.Nodes[2].ID {
 		t.Fatalf("the term went to %q", got)
@@ -134,16 +117,14 @@ func TestPromotedReplicaThatLacksTheLease(t *testing.T) {
 	t.Parallel()
 	primary, f, ctx := testenv.StartRedis(t, "--repl-diskless-sync", "no"), fleet.New(t), t.Context()
 	feed := testenv.NewLink(t, primary.Addr)
-	host, port, _ := net.SplitHostPort(feed.Addr)
-	replica := testenv.StartRedis(t, "--replicaof", host, port)
+	replica := testenv.StartRedis(t)
+	replicate(t, replica, feed.Addr)
 	rdb := replica.Client()
 	testenv.Eventually(t, "replication", func() bool { return strings.Contains(rdb.Info(ctx, "replication").Val(), "link_status:up") })
 	wantError(t, elect(t, open(t, replica.URL()), "misdirected", leader.WithObserveOnly()), "replica")
 
 	// The replica sees the record as free, and misses the acquisition that follows.
-	f.Start(primary.URL(), ttl)
-	first, _ := f.Leader()
-	first.Terminate()
+	vacate(t, open(t, primary.URL()), name)
 	testenv.Eventually(t, "the release to arrive", func() bool { return rdb.HGet(ctx, stateKey, "state").Val() == "free" })
 	feed.Blackhole()
 	f.Start(primary.URL(), ttl)
@@ -152,13 +133,11 @@ func TestPromotedReplicaThatLacksTheLease(t *testing.T) {
 	primary.Kill()
 	testenv.Must(t, rdb.Do(ctx, "REPLICAOF", "NO", "ONE").Err())
 	f.Start(replica.URL(), ttl)
-	_, next := f.LeaderAfter(term.Token)
-
-	// That server has no replica now, and leadership goes on.
-	time.Sleep(ttl + ttl/4)
-	if _, now := f.Leader(); now.Token != next.Token {
-		t.Fatalf("the terms are %+v", f.Terms())
-	}
+	// That server has no replica, and leadership goes on.
+	testenv.Eventually(t, "a term that outlasts its first lease", func() bool {
+		_, next := f.LeaderAfter(term.Token)
+		return next.Last.Sub(next.First) > ttl
+	})
 }
 
 func TestAcquisitionWhoseReplyIsLostIsRecognised(t *testing.T) {
@@ -166,6 +145,7 @@ func TestAcquisitionWhoseReplyIsLostIsRecognised(t *testing.T) {
 	server := withUser(t, "+@all") // without channels, so that no announcement tells it
 	store, rdb := wrap(t, &redis.Options{Addr: server.Addr, Username: "app", Password: "s3cret"})
 	admin, lost := server.Client(), make(chan int64, 1)
+	vacate(t, open(t, server.URL()), name)
 	var done atomic.Bool
 	rdb.AddHook(pipelineHook(func(ctx context.Context, cmds []redis.Cmder, send func() error) error {
 		err := send()
@@ -178,7 +158,7 @@ func TestAcquisitionWhoseReplyIsLostIsRecognised(t *testing.T) {
 		}
 		return err
 	}))
-	e := elect(t, store, "a")
+	e := elect(t, store, "a", steady()...)
 	if token, written := testenv.Leads(t, e), <-lost; token != written || e.Stats().Errors == 0 {
 		t.Fatalf("leads with token %d after %d errors, want the %d that it wrote", token, e.Stats().Errors, written)
 	}
@@ -204,16 +184,14 @@ func TestQuietSubscriptionStillElects(t *testing.T) {
 	wantHandover(t, a, b)
 }
 
-func TestLeaseIsRenewedThroughADrainLongerThanTheTTL(t *testing.T) {
+func TestLeaseIsRenewedThroughADrain(t *testing.T) {
 	t.Parallel()
 	url := testenv.StartRedis(t).URL()
 	a, b := pair(t, open(t, url), open(t, url))
 	testenv.Must(t, a.Do(t.Context(), func(ctx context.Context) error {
 		testenv.Must(t, a.Resign(ctx))
-		time.Sleep(2 * ttl)
-		if b.Stats().TermsBegun != 0 {
-			t.Error("the follower led during the drain")
-		}
+		wantRenewed(t, a)
+		wantNoTerm(t, b)
 		return ctx.Err()
 	}))
 	testenv.Leads(t, b)
@@ -226,6 +204,5 @@ func TestStartsWhileRedisIsDown(t *testing.T) {
 	e := elect(t, open(t, server.URL()), "a")
 	wantError(t, e, "connection refused")
 	server.Restart()
-	testenv.Leads(t, e)
-	testenv.Must(t, e.Status().Err)
+	testenv.Eventually(t, "it to lead without an error", func() bool { return e.IsLeader() && e.Status().Err == nil })
 }

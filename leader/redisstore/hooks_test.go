@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -33,14 +34,14 @@ func TestHooksThatPrefixKeysSeparateElections(t *testing.T) {
 	server := testenv.StartRedis(t)
 	leaders, followers := map[string]*leader.Elector{}, map[string]*hand{}
 	for _, env := range []string{"", "prod:", "staging:"} {
-		leaders[env] = elect(t, storeOn(t, prefixed(server.Client(), env)), env+"leader")
-	}
-	for env, e := range leaders {
-		testenv.Leads(t, e)
+		leaders[env] = lead(t, storeOn(t, prefixed(server.Client(), env)), env+"leader")
 		followers[env] = joinAs(t, storeOn(t, prefixed(server.Client(), env)), name)
 		followers[env].read()
+		receive(t, followers[env].woken)
 	}
-	wantStays(t, leaders[""], testenv.Leads(t, leaders[""]))
+	for _, e := range leaders {
+		wantRenewed(t, e)
+	}
 	for env, h := range followers {
 		for range max(len(h.heard), 1) {
 			if s := receive(t, h.heard); s.ID != env+"leader" {
@@ -56,19 +57,37 @@ func TestHooksThatPrefixKeysSeparateElections(t *testing.T) {
 
 func TestHookThatPrefixesKeysIsRefusedUnderSentinel(t *testing.T) {
 	t.Parallel()
-	sentinel := testenv.FreeAddr(t)
-	testenv.StartSentinel(t, sentinel, "sentinel monitor main "+strings.Replace(testenv.StartRedis(t).Addr, ":", " ", 1)+" 1")
-	o := &redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel}}
-	start := func(opts ...redisstore.Option) *leader.Elector {
-		return elect(t, storeOn(t, prefixed(redis.NewFailoverClient(o), "prod:"), append(opts, redisstore.WithSentinels(o))...), "a")
+	sentinel := monitor(t, testenv.StartRedis(t).Addr)
+	o := &redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel.Addr}}
+	hooked := func(opts ...redisstore.Option) leader.Store {
+		return storeOn(t, prefixed(redis.NewFailoverClient(o), "prod:"), append(opts, redisstore.WithSentinels(o))...)
 	}
-	other := elect(t, open(t, "redis+sentinel://"+sentinel+"/main"), "another environment")
-	token := testenv.Leads(t, other)
-	refused := start()
+	other := lead(t, open(t, "redis+sentinel://"+sentinel.Addr+"/main"), "another environment")
+	refused := elect(t, hooked(), "a")
 	wantError(t, refused, "rewrites keys in a hook", `WithPrefix("prod:leader:")`)
-	wantStays(t, other, token)
+	wantRenewed(t, other)
 	if info, named := refused.Leader(); named {
 		t.Errorf("the refused node names %+v", info)
 	}
-	testenv.Leads(t, start(redisstore.WithPrefix("prod:leader:")))
+	lead(t, hooked(redisstore.WithPrefix("prod:leader:")), "a")
+}
+
+func TestHookIsRefusedBeforeRedisAnswers(t *testing.T) {
+	t.Parallel()
+	link := testenv.NewLink(t, monitor(t, testenv.StartRedis(t).Addr).Addr)
+	link.Blackhole()
+	defer link.Heal()
+	o := &redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{link.Addr}, ReadTimeout: time.Hour}
+	store := storeOn(t, prefixed(redis.NewFailoverClient(o), "prod:"), redisstore.WithSentinels(o))
+	wantError(t, elect(t, store, "a"), "rewrites keys in a hook")
+}
+
+func TestHookOnTheNodesOfAClusterIsRefused(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t, "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1")
+	testenv.Must(t, server.Client().ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{server.Addr}})
+	rdb.OnNewNode(func(node *redis.Client) { prefixed(node, "prod:") })
+	e := elect(t, storeOn(t, rdb), "a")
+	testenv.Eventually(t, "a refusal", func() bool { return strings.Contains(fmt.Sprint(e.Status().Err), "rewrites keys in a hook") })
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tenure/tenure/internal/fleet"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 )
@@ -32,7 +31,7 @@ func TestFormatOneOpens(t *testing.T) {
 	store, rdb := wrap(t, &redis.Options{Addr: miniredis.RunT(t).Addr()})
 	testenv.Must(t, rdb.HSet(t.Context(), stateKey, formatOne).Err())
 	testenv.Must(t, rdb.Set(t.Context(), key, "old node", time.Hour).Err())
-	e := elect(t, store, "a")
+	e := elect(t, store, "a", steady()...)
 	info, err := e.WaitForLeader(t.Context())
 	if want := (leader.Info{ID: "old node", Address: "http://[::1]:8080", Token: 4000000000000001}); info != want {
 		t.Fatalf("the leader is %+v (%v), want %+v", info, err, want)
@@ -42,7 +41,7 @@ func TestFormatOneOpens(t *testing.T) {
 	}
 	written := rdb.HGetAll(t.Context(), stateKey).Val()
 	if !slices.Equal(slices.Sorted(maps.Keys(written)), slices.Sorted(maps.Keys(formatOne))) ||
-		written["format"] != "1" || written["token"] != "4000000000000002" || written["ttl"] != "2000" {
+		written["format"] != "1" || written["token"] != "4000000000000002" || written["ttl"] != "8000" {
 		t.Fatalf("the record written is %v", written)
 	}
 }
@@ -106,8 +105,9 @@ func TestSharesAnElectionWithTheClassicRecipe(t *testing.T) {
 		t.Fatalf("the leader is %+v, %v", info, err)
 	}
 	time.Sleep(2 * ttl)
-	if s := e.Status(); s.Leader.ID != "classic" || !classicLeads() {
-		t.Fatalf("the classic leader was not respected: %+v", s)
+	testenv.Eventually(t, "the classic leader to be named still", func() bool { return e.Status().Leader.ID == "classic" })
+	if e.Stats().TermsBegun > 0 || !classicLeads() {
+		t.Fatalf("the classic leader was not respected: %+v", e.Status())
 	}
 
 	vanished := time.Now()
@@ -116,6 +116,7 @@ func TestSharesAnElectionWithTheClassicRecipe(t *testing.T) {
 	if waited := time.Since(vanished); waited < ttl {
 		t.Fatalf("led only %v after the classic leader's key vanished", waited)
 	}
+	e = replace(t, e, open(t, server.URL()), "b")
 	if classicLeads() {
 		t.Fatal("the classic node leads beside us")
 	}
@@ -128,8 +129,7 @@ func TestSharesAnElectionWithTheClassicRecipe(t *testing.T) {
 func TestClassicNodeThatTakesTheKeyEndsOurTerm(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
-	e := elect(t, open(t, server.URL()), "a")
-	testenv.Leads(t, e)
+	e := lead(t, open(t, server.URL()), "a")
 	testenv.Must(t, server.Client().Set(t.Context(), key, "classic\nnode", time.Minute).Err())
 	testenv.Eventually(t, "the foreign leader", func() bool { return e.Status().Leader.ID == "classic\nnode" })
 	if ended := e.Stats().TermsEnded; e.IsLeader() || ended[leader.ReasonSuperseded] != 1 {
@@ -139,17 +139,15 @@ func TestClassicNodeThatTakesTheKeyEndsOurTerm(t *testing.T) {
 
 func TestDepartedCandidatesAndAbandonedElectionsExpire(t *testing.T) {
 	t.Parallel()
-	server, f := testenv.StartRedis(t), fleet.New(t)
+	server := testenv.StartRedis(t)
 	rdb, ctx := server.Client(), t.Context()
-	f.Start(server.URL(), ttl)
-	_, term := f.Leader()
-	for range 4 {
-		f.Start(server.URL(), ttl).Follows(term.Token)
-	}
+	f, token := startFleet(t, server.URL(), server.URL(), steadyTTL)
+	f.Start(server.URL(), steadyTTL).Follows(token)
+	f.Start(server.URL(), ttl).Follows(token)
 	f.Nodes[2].Kill()
 	f.Nodes[4].Pause()
 	testenv.Eventually(t, "two to be left in line", func() bool {
-		return rdb.ZCard(ctx, lineKey).Val() == 2 && rdb.HLen(ctx, "{"+key+"}:candidates").Val() == 2
+		return rdb.ZCard(ctx, lineKey).Val() == 2 && rdb.HLen(ctx, entriesKey).Val() == 2
 	})
 	keys := rdb.Keys(ctx, "*"+key+"*").Val()
 	if len(keys) != 4 {

@@ -1,7 +1,10 @@
 package redisstore_test
 
 import (
+	"context"
+	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -16,11 +19,16 @@ import (
 )
 
 const (
-	ttl      = 2 * time.Second
-	name     = fleet.Election
-	key      = "leader:" + name
-	stateKey = "{" + key + "}:state"
-	lineKey  = "{" + key + "}:line"
+	// ttl is for leases that a test waits out. A busy machine may let one lapse at any time.
+	ttl = 2 * time.Second
+	// steadyTTL is for leases that must not lapse.
+	steadyTTL = 8 * time.Second
+
+	name       = fleet.Election
+	key        = "leader:" + name
+	stateKey   = "{" + key + "}:state"
+	lineKey    = "{" + key + "}:line"
+	entriesKey = "{" + key + "}:candidates"
 
 	// withCrashDetection, put before a fleet node's URL, turns the option on.
 	withCrashDetection = "crash+"
@@ -76,14 +84,75 @@ func elect(tb testing.TB, store leader.Store, id string, opts ...leader.Option) 
 	return testenv.StartElector(tb, store, name, append([]leader.Option{leader.WithID(id), leader.WithTTL(ttl)}, opts...)...)
 }
 
+// steady adds to opts what lets a term outlast a stall of several seconds, and shows its renewals soon.
+func steady(opts ...leader.Option) []leader.Option {
+	return append(opts, leader.WithTTL(steadyTTL), leader.WithRenewInterval(100*time.Millisecond))
+}
+
+// vacate takes a term and releases it, which spares a new election its wait of one TTL.
+func vacate(tb testing.TB, store leader.Store, name string) {
+	tb.Helper()
+	h := joinWith(tb, store, name, time.Second)
+	defer h.Close()
+	h.request.Standing = false
+	s := h.read()
+	h.swap(s.Version, s.Token+1)
+	if s := h.release(s.Token + 1); s.State != leader.Free {
+		tb.Fatalf("the record is %+v, want it free", s.Record)
+	}
+}
+
+// lead returns the steady leader of a new election.
+func lead(tb testing.TB, store leader.Store, id string) *leader.Elector {
+	tb.Helper()
+	vacate(tb, store, name)
+	e := elect(tb, store, id, steady()...)
+	testenv.Leads(tb, e)
+	return e
+}
+
+// follow returns a steady follower of head.
+func follow(tb testing.TB, store leader.Store, id string, head *leader.Elector) *leader.Elector {
+	tb.Helper()
+	e := elect(tb, store, id, steady()...)
+	testenv.Follows(tb, e, head)
+	return e
+}
+
 // pair starts a leader on one store and its follower on another.
 func pair(tb testing.TB, first, second leader.Store) (a, b *leader.Elector) {
 	tb.Helper()
-	a = elect(tb, first, "a")
-	testenv.Leads(tb, a)
-	b = elect(tb, second, "b")
-	testenv.Follows(tb, b, a)
-	return a, b
+	a = lead(tb, first, "a")
+	return a, follow(tb, second, "b", a)
+}
+
+// replace waits until old has won its election, and returns a steady leader in its place.
+func replace(tb testing.TB, old *leader.Elector, store leader.Store, id string) *leader.Elector {
+	tb.Helper()
+	testenv.Leads(tb, old)
+	e := elect(tb, store, id, steady()...)
+	testenv.Eventually(tb, "a place in line", func() bool { return e.Status().Leader.ID != "" })
+	_ = old.Stop(tb.Context()) // if its short timeout passes, the term only takes longer to move
+	testenv.Leads(tb, e)
+	return e
+}
+
+// electMany stands in n elections. At the end they stop together, which is much quicker.
+func electMany(tb testing.TB, store leader.Store, n int, opts ...leader.Option) (electors []*leader.Elector) {
+	tb.Helper()
+	for i := range n {
+		electors = append(electors, testenv.StartElector(tb, store, fmt.Sprint("shärd-", i), opts...))
+	}
+	tb.Cleanup(func() { stopAll(electors) })
+	return electors
+}
+
+func stopAll(electors []*leader.Elector) {
+	var stopping sync.WaitGroup
+	for _, e := range electors {
+		stopping.Go(func() { _ = e.Stop(context.Background()) }) // the test may have broken the store
+	}
+	stopping.Wait()
 }
 
 // wantHandover fails unless from hands its term to to.
@@ -96,13 +165,41 @@ func wantHandover(t *testing.T, from, to *leader.Elector) {
 	}
 }
 
-// wantStays fails unless e is in the same term after more than a TTL.
-func wantStays(t *testing.T, e *leader.Elector, token int64) {
+// wantRenewed fails unless e, still in its first term, gets a lease that outlasts all it has had so far.
+func wantRenewed(t *testing.T, e *leader.Elector) {
 	t.Helper()
-	time.Sleep(ttl + ttl/4)
-	if s := e.Status(); !e.IsLeader() || s.Leader.Token != token {
-		t.Fatalf("status is %+v, want term %d to go on", s, token)
+	began := time.Now()
+	var left time.Duration
+	testenv.Eventually(t, "a longer lease", func() bool {
+		passed := time.Since(began)
+		left = e.Status().LeaseLeft
+		return passed+left > steadyTTL || left == 0
+	})
+	if begun := e.Stats().TermsBegun; begun != 1 || left == 0 {
+		t.Fatalf("%s has begun %d terms, and had %v left of its lease: %+v", e.ID(), begun, left, e.Status())
 	}
+}
+
+// wantNoTerm fails if e has led by the time that it has made five more requests.
+func wantNoTerm(t *testing.T, e *leader.Elector) {
+	t.Helper()
+	before := e.Stats().Requests
+	testenv.Eventually(t, "five requests", func() bool { return e.Stats().Requests >= before+5 })
+	if e.Stats().TermsBegun > 0 {
+		t.Fatalf("%s has led: %+v", e.ID(), e.Status())
+	}
+}
+
+// wantTermGoesOn fails unless a keeps its first term, and can then hand it to b.
+func wantTermGoesOn(t *testing.T, a, b *leader.Elector) {
+	t.Helper()
+	wantRenewed(t, a)
+	wantNoTerm(t, b)
+	testenv.Eventually(t, "the follower to be in line", func() bool {
+		line, _ := a.Candidates(t.Context())
+		return len(line) == 1
+	})
+	wantHandover(t, a, b)
 }
 
 // wantError fails unless e comes to report a store error with all of these words.

@@ -48,13 +48,12 @@ func TestFullRedisHasASteadyLeader(t *testing.T) {
 			if when == "before the election" {
 				fill(t, rdb)
 			}
-			a, b := pair(t, open(t, server.URL()), open(t, server.URL()))
-			token := testenv.Leads(t, a)
+			a := replace(t, elect(t, open(t, server.URL()), "first"), open(t, server.URL()), "a")
+			b := follow(t, open(t, server.URL()), "b", a)
 			if when == "during a term" {
 				fill(t, rdb)
 			}
-			wantStays(t, a, token)
-			wantHandover(t, a, b)
+			wantTermGoesOn(t, a, b)
 			wantFewRequests(t, a, started)
 			wantFewRequests(t, b, started)
 

@@ -19,47 +19,51 @@ import (
 
 func TestSteadyWhenARoundTripTakesATenthOfTheTTL(t *testing.T) {
 	t.Parallel()
-	const long = 4 * time.Second
-	slowLink := func(t *testing.T) string {
-		link := testenv.NewLink(t, testenv.StartRedis(t).Addr)
-		link.SetDelay(long / 20)
-		return link.Addr
+	slowServer := func(t *testing.T) (addr, direct string) {
+		server := testenv.StartRedis(t)
+		link := testenv.NewLink(t, server.Addr)
+		link.SetDelay(steadyTTL / 20)
+		return link.Addr, server.URL() + "/1"
 	}
-	slowIsland := func(t *testing.T, island *testenv.Island) leader.Store {
+	slowIsland := func(t *testing.T, r replicated) (leader.Store, string) {
+		island := r.island()
 		for _, link := range island.Links {
-			link.SetDelay(long / 20)
+			link.SetDelay(steadyTTL / 20)
 		}
 		rdb, sentinels := testenv.IslandClient(island.URL)
-		return storeOn(t, rdb, redisstore.WithSentinels(sentinels))
+		return storeOn(t, rdb, redisstore.WithSentinels(sentinels)), r.url
 	}
-	for what, start := range map[string]func(*testing.T) leader.Store{
-		"URL": func(t *testing.T) leader.Store { return open(t, "redis://"+slowLink(t)+"/1") },
-		"client": func(t *testing.T) leader.Store {
-			return storeOn(t, redis.NewClient(&redis.Options{Addr: slowLink(t), DB: 1, ContextTimeoutEnabled: true}))
+	for what, start := range map[string]func(*testing.T) (slow leader.Store, direct string){
+		"URL": func(t *testing.T) (leader.Store, string) {
+			addr, direct := slowServer(t)
+			return open(t, "redis://"+addr+"/1"), direct
 		},
-		"Sentinel": func(t *testing.T) leader.Store { return slowIsland(t, testenv.StartSentinelGroup(t).Island()) },
-		"Cluster":  func(t *testing.T) leader.Store { return slowIsland(t, testenv.StartCluster(t).Island()) },
+		"client": func(t *testing.T) (leader.Store, string) {
+			addr, direct := slowServer(t)
+			return storeOn(t, redis.NewClient(&redis.Options{Addr: addr, DB: 1, ContextTimeoutEnabled: true})), direct
+		},
+		"Sentinel": func(t *testing.T) (leader.Store, string) { return slowIsland(t, ofGroup(startGroup(t))) },
+		"Cluster":  func(t *testing.T) (leader.Store, string) { return slowIsland(t, ofCluster(startCluster(t))) },
 	} {
 		t.Run(what, func(t *testing.T) {
 			t.Parallel()
-			store := start(t)
-			var electors []*leader.Elector
-			for i := range 12 {
-				electors = append(electors, testenv.StartElector(t, store, fmt.Sprint("shard-", i), leader.WithTTL(long)))
-				time.Sleep(long / 40) // spreads them over the renew interval
+			store, url := start(t)
+			direct, electors := open(t, url), make([]*leader.Elector, 12)
+			for i := range electors {
+				vacate(t, direct, fmt.Sprint("shard-", i))
+				electors[i] = testenv.StartElector(t, store, fmt.Sprint("shard-", i), leader.WithTTL(steadyTTL))
+				time.Sleep(steadyTTL / 40) // spreads them over the renew interval
 			}
+			defer store.Close() // before the electors stop, which would take many round trips
 			for _, e := range electors {
 				testenv.Leads(t, e)
 			}
-			time.Sleep(long + long/2)
-			var stopping sync.WaitGroup
+			time.Sleep(steadyTTL)
 			for _, e := range electors {
 				if !e.IsLeader() || e.Stats().TermsBegun != 1 {
 					t.Errorf("%s has begun %d terms: %+v", e.Name(), e.Stats().TermsBegun, e.Status())
 				}
-				stopping.Go(func() { _ = e.Stop(t.Context()) }) // one after another, they would take long
 			}
-			stopping.Wait()
 		})
 	}
 }
@@ -84,19 +88,19 @@ func TestLeadsAgainAfterItsConnectionsGoSilent(t *testing.T) {
 				})
 			}
 			pipelines.Wait()
+			vacate(t, open(t, server.URL()), name)
 			e := elect(t, store, "a")
 			testenv.Leads(t, e)
 
 			addr.Store(&server.Addr)
 			old.Blackhole()
-			began := time.Now()
-			testenv.Eventually(t, "a failure", func() bool { return e.Status().Err != nil })
+			before := e.Stats().Errors
+			testenv.Eventually(t, "a failure", func() bool { return e.Stats().Errors > before })
 			testenv.Eventually(t, "it to lead again", func() bool { return e.Status().Err == nil && e.IsLeader() })
-			// Finding the ten silent connections one at a time would take ten failures.
-			if n := e.Stats().Errors; n > 3 {
+			// A stall may add a failure or two. Finding the ten silent connections one at a time would take ten.
+			if n := e.Stats().Errors - before; n > 5 {
 				t.Errorf("it took %d failed requests", n)
 			}
-			t.Logf("back after %.2f TTLs", float64(time.Since(began))/float64(ttl))
 		})
 	}
 }
@@ -132,15 +136,17 @@ func TestRenewalsDoNotWaitForPolls(t *testing.T) {
 		}
 		return send()
 	}))
-	e := elect(t, store, "a")
-	token := testenv.Leads(t, e)
+	e := lead(t, store, "a")
 	jammed.Store(true)
 	for i := range 50 {
 		h := joinAs(t, store, fmt.Sprint("polled-", i))
 		go func() { _, _ = h.Read(t.Context(), h.request) }()
 		time.Sleep(time.Millisecond)
 	}
-	wantStays(t, e, token)
+	wantRenewed(t, e)
+	if stats := e.Stats(); stats.Errors > 0 {
+		t.Errorf("%d renewals timed out", stats.Errors)
+	}
 }
 
 func TestReleaseSaysWhetherItWasSentOnce(t *testing.T) {

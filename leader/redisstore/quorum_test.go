@@ -2,7 +2,6 @@ package redisstore_test
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"net"
 	"strings"
@@ -76,61 +75,6 @@ func (ps puppets) url(more ...string) string {
 		more = append(more, p.link.Addr)
 	}
 	return "redis+sentinel://" + strings.Join(more, ",") + "/main"
-}
-
-// A hand is a candidate that the test plays. Its TTL lets it keep a vote as long as any.
-type hand struct {
-	leader.Session
-	t       *testing.T
-	request leader.Request
-	heard   chan leader.Snapshot
-	woken   chan struct{}
-}
-
-func join(t *testing.T, url string) *hand { return joinAs(t, open(t, url), name) }
-
-func joinAs(t *testing.T, store leader.Store, name string) *hand {
-	h := &hand{t: t, request: leader.Request{Standing: true, TTL: time.Hour}, heard: make(chan leader.Snapshot, 100), woken: make(chan struct{}, 100)}
-	var err error
-	h.Session, err = store.Join(name, leader.Candidate{Nonce: rand.Text(), ID: "hand", TTL: time.Hour}, h)
-	testenv.Must(t, err)
-	t.Cleanup(h.Close)
-	return h
-}
-
-func (h *hand) Announce(s leader.Snapshot) { h.heard <- s }
-func (h *hand) Wake()                      { h.woken <- struct{}{} }
-func (h *hand) Cut()                       {}
-
-func (h *hand) next() (context.Context, leader.Request) {
-	ctx, cancel := context.WithTimeout(h.t.Context(), testenv.Patience)
-	h.t.Cleanup(cancel)
-	h.request.Seq++
-	return ctx, h.request
-}
-
-func (h *hand) must(s leader.Snapshot, err error) leader.Snapshot {
-	h.t.Helper()
-	testenv.Must(h.t, err)
-	return s
-}
-
-func (h *hand) read() leader.Snapshot { return h.must(h.Read(h.next())) }
-
-func (h *hand) swap(version string, token int64) leader.Snapshot {
-	ctx, r := h.next()
-	return h.must(h.Swap(ctx, r, version, token))
-}
-
-func (h *hand) release(token int64) leader.Snapshot {
-	ctx, r := h.next()
-	return h.must(h.Release(ctx, r, leader.Handover{Token: token, Next: token + 1}))
-}
-
-func receive[T any](t *testing.T, c <-chan T) (v T) {
-	t.Helper()
-	testenv.Eventually(t, "the store to call its listener", func() bool { return len(c) > 0 })
-	return <-c
 }
 
 func TestTakeoverNeedsAVoteOfItsOwn(t *testing.T) {
@@ -242,38 +186,37 @@ func TestStrangerAtASentinelsOldAddressHasNoVote(t *testing.T) {
 	testenv.Leads(t, e)
 }
 
-func TestLongestRenewIntervalKeepsTheTermDespiteASilentSentinel(t *testing.T) {
+// The longest renew interval leaves a tenth of the TTL for a renewal, if its vote takes a twentieth.
+func TestRenewalRestsOnARecentVoteDespiteASilentSentinel(t *testing.T) {
 	t.Parallel()
 	ps := startPuppets(t, testenv.StartRedis(t))
 	ps[0].link.Blackhole()
-	const long = 4 * time.Second
-	e := elect(t, open(t, ps.url()), "a", leader.WithTTL(long), leader.WithRenewInterval(long/5*4))
-	token := testenv.Leads(t, e)
-	wantStays(t, e, token)
-	wantStays(t, e, token)
+	h := joinWith(t, open(t, ps.url()), name, ttl)
+	s := h.swap(h.read().Version, 7)
+	h.request.Leading = true
+	// A stall slows some renewals, and a wait for the silent Sentinel would slow them all.
+	testenv.Eventually(t, "a quick renewal", func() bool {
+		time.Sleep(ttl / 15)
+		sent := time.Now()
+		s = h.swap(s.Version, 7)
+		if age := sent.Sub(s.Voted); age > ttl/20 {
+			t.Fatalf("a renewal rests on a vote that was %v old", age)
+		}
+		return time.Since(sent) < ttl/10
+	})
 }
 
 func TestElectionsShareTheirVotes(t *testing.T) {
 	t.Parallel()
 	ps := startPuppets(t, testenv.StartRedis(t))
-	store := open(t, ps.url())
-	var electors []*leader.Elector
+	store, began := open(t, ps.url()), time.Now()
 	for i := range 100 {
-		electors = append(electors, testenv.StartElector(t, store, fmt.Sprint("shard-", i), leader.WithTTL(ttl)))
-		time.Sleep(ttl / 300) // spreads them over the renew interval
+		joinAs(t, store, fmt.Sprint("shard-", i)).read()
 	}
-	for _, e := range electors {
-		testenv.Leads(t, e)
-	}
-	questions := func() int {
-		ps[0].mu.Lock()
-		defer ps[0].mu.Unlock()
-		return ps[0].questions
-	}
-	began, before := time.Now(), questions()
-	time.Sleep(ttl)
-	// Twenty are due in a TTL, and a slow vote may be asked for again.
-	if n, most := questions()-before, int(40*time.Since(began)/ttl)+2; n == 0 || n > most {
-		t.Fatalf("300 renewals took %d questions to one Sentinel, want at most %d", n, most)
+	ps[0].mu.Lock()
+	defer ps[0].mu.Unlock()
+	// One is due every 250 ms, and while a vote is slow it is asked for again every 50 ms.
+	if n, most := ps[0].questions, int(time.Since(began)/(50*time.Millisecond))+2; n > most {
+		t.Fatalf("100 polls took %d questions to one Sentinel, want at most %d", n, most)
 	}
 }

@@ -1,9 +1,7 @@
 package redisstore_test
 
 import (
-	"fmt"
 	"log/slog"
-	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -17,6 +15,7 @@ import (
 func TestLateNodeDoesNotNameAKilledLeader(t *testing.T) {
 	t.Parallel()
 	server, f := testenv.StartRedis(t), fleet.New(t)
+	vacate(t, open(t, server.URL()), name)
 	f.Start(server.URL(), ttl)
 	node, _ := f.Leader()
 	node.Kill()
@@ -32,16 +31,20 @@ func TestLongTTLIsForgotten(t *testing.T) {
 	t.Parallel()
 	const long, short = 3 * time.Second, time.Second
 	server := testenv.StartRedis(t)
-	old := elect(t, open(t, server.URL()), "old", leader.WithTTL(long))
-	testenv.Leads(t, old)
+	old := joinWith(t, open(t, server.URL()), name, long)
+	old.request.Standing = false
+	old.swap(old.read().Version, 7)
 	b := elect(t, open(t, server.URL()), "b", leader.WithTTL(short))
 	c := elect(t, open(t, server.URL()), "c", leader.WithTTL(short), leader.WithPriority(-1))
-	testenv.Follows(t, b, old)
-	testenv.Follows(t, c, old)
-	testenv.Must(t, old.Stop(t.Context()))
-	time.Sleep(2*long + short)
-	testenv.Must(t, c.Pause(t.Context()))
-	testenv.Must(t, b.Stop(t.Context()))
+	testenv.Eventually(t, "both to know of the long TTL", func() bool { return b.Status().TTL == long && c.Status().TTL == long })
+	old.release(7)
+	// It is forgotten at the first renewal after this time, which is less than twice its length.
+	testenv.Eventually(t, "a short term", func() bool { return c.Status().Leader.Token > 7 })
+	due := time.Now().Add(2*long - short)
+	testenv.Eventually(t, "a later renewal", func() bool { return c.Status().Renewed.After(due) })
+	// Both take effect even if their short timeouts pass.
+	_ = c.Pause(t.Context())
+	_ = b.Stop(t.Context())
 
 	server.Restart()
 	rdb := server.Client()
@@ -54,21 +57,17 @@ func TestLongTTLIsForgotten(t *testing.T) {
 func TestStopJustAfterAFirstReplicaAttaches(t *testing.T) {
 	t.Parallel()
 	server, ctx := testenv.StartRedis(t, "--repl-diskless-sync", "no"), t.Context()
-	first := elect(t, open(t, server.URL()), "first")
-	testenv.Leads(t, first)
+	vacate(t, open(t, server.URL()), name)
 	// With these TTLs no poll finds the change first, and only a handover ends the wait.
 	a := elect(t, open(t, server.URL()), "a", leader.WithTTL(time.Hour))
-	testenv.Follows(t, a, first)
-	b := elect(t, open(t, server.URL()), "b", leader.WithTTL(time.Hour))
-	testenv.Follows(t, b, first)
-	testenv.Must(t, first.Stop(ctx))
 	testenv.Leads(t, a)
-
+	b := elect(t, open(t, server.URL()), "b", leader.WithTTL(time.Hour))
 	rdb := server.Client()
+	settlesOn(t, rdb, 2)
+
 	replID := func() string { return rdb.InfoMap(ctx, "replication").Item("Replication", "master_replid") }
 	before := replID()
-	host, port, _ := net.SplitHostPort(server.Addr)
-	testenv.StartRedis(t, "--replicaof", host, port)
+	replicate(t, testenv.StartRedis(t), server.Addr)
 	testenv.Eventually(t, "a new replication ID", func() bool { return replID() != before })
 	testenv.Must(t, a.Stop(ctx))
 	testenv.Leads(t, b)
@@ -81,10 +80,7 @@ func TestOutageOfManyElectionsIsLoggedOnce(t *testing.T) {
 	store := open(t, server.URL())
 	var log testenv.Buffer
 	logger := leader.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))
-	var electors []*leader.Elector
-	for i := range 300 {
-		electors = append(electors, testenv.StartElector(t, store, fmt.Sprint("tenant-", i), leader.WithTTL(long), logger))
-	}
+	electors := electMany(t, store, 300, leader.WithTTL(long), logger)
 	allLead := func() bool {
 		return !slices.ContainsFunc(electors, func(e *leader.Elector) bool { return !e.IsLeader() })
 	}

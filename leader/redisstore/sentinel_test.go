@@ -16,74 +16,77 @@ import (
 
 func TestSuiteOnSentinel(t *testing.T) {
 	t.Parallel()
-	g := testenv.StartSentinelGroup(t)
+	g := startGroup(t)
 	runSuite(t, g.Members[0].Admin, func() (*redisstore.Store, error) { return redisstore.Open(g.URL()) })
 }
 
 func TestSentinelFailover(t *testing.T) {
 	t.Parallel()
-	for _, prefix := range []string{"", withCrashDetection} {
-		t.Run(prefix+"fleet", func(t *testing.T) {
+	for what, opts := range map[string][]redisstore.Option{"plain": nil, "crash detection": {redisstore.WithCrashDetection()}} {
+		t.Run(what, func(t *testing.T) {
 			t.Parallel()
-			g := testenv.StartSentinelGroup(t)
-			f, token := startFleet(t, prefix+g.URL(), prefix+g.URL())
+			g := startGroup(t)
+			a, b := pair(t, open(t, g.URL(), opts...), open(t, g.URL(), opts...))
 			g.Failover()
-			next := ofGroup(g).successor(t, g.Members[0])
-			wantOneTerm(t, f, token)
-			recovers(t, f, next)
+			settlesOn(t, ofGroup(g).successor(t, g.Members[0]).Admin, 2)
+			wantTermGoesOn(t, a, b)
 		})
 	}
 }
 
-// A Sentinel looks up the run ID when it starts, and then every ten seconds.
+// monitor starts a lone Sentinel, which knows the primary as "main".
+func monitor(t *testing.T, primary string, lines ...string) *testenv.Redis {
+	return testenv.StartSentinel(t, testenv.FreeAddr(t), append([]string{"sentinel monitor main " + strings.Replace(primary, ":", " ", 1) + " 1"}, lines...)...)
+}
+
+// A Sentinel looks up the run ID when it starts, and then every ten seconds, which is after the lease has ended.
 func TestPrimaryThatRestartsBeforeTheSentinelsAct(t *testing.T) {
 	t.Parallel()
-	const long = 4 * time.Second
-	primary, sentinel := testenv.StartRedis(t), testenv.FreeAddr(t)
-	monitor := testenv.StartSentinel(t, sentinel, "sentinel monitor main "+strings.Replace(primary.Addr, ":", " ", 1)+" 1")
-	e := elect(t, open(t, "redis+sentinel://"+sentinel+"/main"), "a", leader.WithTTL(long), leader.WithRenewInterval(long/10))
-	token := testenv.Leads(t, e)
-	monitor.Restart()
-	rdb, before := redis.NewSentinelClient(&redis.Options{Addr: sentinel}), runID(t, primary)
+	primary := testenv.StartRedis(t)
+	sentinel := monitor(t, primary.Addr)
+	e := lead(t, open(t, "redis+sentinel://"+sentinel.Addr+"/main"), "a")
+	sentinel.Restart()
+	rdb, before := redis.NewSentinelClient(&redis.Options{Addr: sentinel.Addr}), runID(t, primary)
 	testenv.CloseLater(t, rdb)
 	testenv.Eventually(t, "the Sentinel to look", func() bool { return rdb.Master(t.Context(), "main").Val()["runid"] == before })
 	primary.Restart()
-	wantStays(t, e, token)
-	wantStays(t, e, token)
+	wantRenewed(t, e)
 }
 
 func TestSentinelsThatNeedOnConnect(t *testing.T) {
 	t.Parallel()
-	primary, sentinel := testenv.StartRedis(t, "--requirepass", "s3cret"), testenv.FreeAddr(t)
-	testenv.StartSentinel(t, sentinel, "requirepass s3cret",
-		"sentinel monitor main "+strings.Replace(primary.Addr, ":", " ", 1)+" 1", "sentinel auth-pass main s3cret")
-	o := &redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel},
+	sentinel := monitor(t, testenv.StartRedis(t, "--requirepass", "s3cret").Addr, "requirepass s3cret", "sentinel auth-pass main s3cret")
+	o := &redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel.Addr},
 		OnConnect: func(ctx context.Context, conn *redis.Conn) error { return conn.Auth(ctx, "s3cret").Err() }}
-	testenv.Leads(t, elect(t, storeOn(t, redis.NewFailoverClient(o), redisstore.WithSentinels(o)), "a"))
+	lead(t, storeOn(t, redis.NewFailoverClient(o), redisstore.WithSentinels(o)), "a")
 }
 
 func TestDeadReplicaAndSentinelCostNoLeader(t *testing.T) {
 	t.Parallel()
-	g := testenv.StartSentinelGroup(t)
+	g := startGroup(t)
 	// One address is enough to find the other Sentinels, and to outlive its own.
-	f, token := startFleet(t, "redis+sentinel://"+g.Sentinels[0].Addr+"/"+testenv.SentinelName, g.URL())
+	a, b := pair(t, open(t, "redis+sentinel://"+g.Sentinels[0].Addr+"/"+testenv.SentinelName), open(t, g.URL()))
 	g.Members[1].Kill()
 	g.Sentinels[0].Pause()
-	wantOneTerm(t, f, token)
+	wantRenewed(t, a)
 	g.Sentinels[0].Kill()
-	wantOneTerm(t, f, token)
+	wantTermGoesOn(t, a, b)
 
 	g.Sentinels[1].Kill()
 	late := elect(t, open(t, g.URL()), "late")
 	wantError(t, late, "no majority of the Sentinels", "1 of 3", "connection refused")
 	testenv.Must(t, late.Stop(t.Context()))
+	restarted := time.Now()
 	g.Sentinels[0].Restart()
-	recovers(t, f, g.Members[0])
+	testenv.Eventually(t, "the node with one address to be back", func() bool {
+		s := a.Status()
+		return s.Err == nil && s.Renewed.After(restarted)
+	})
 }
 
 func TestEveryClientOfASentinelGroupSharesTheElection(t *testing.T) {
 	t.Parallel()
-	g := testenv.StartSentinelGroup(t)
+	g := startGroup(t)
 	options := func(change func(*redis.FailoverOptions)) *redis.FailoverOptions {
 		o := g.Options()
 		o.DB = 2
@@ -110,8 +113,11 @@ func handRound(t *testing.T, stores map[string]leader.Store) {
 	t.Helper()
 	var ring []*leader.Elector
 	for id, store := range stores {
-		ring = append(ring, elect(t, store, id))
-		testenv.Follows(t, ring[len(ring)-1], ring[0])
+		if ring == nil {
+			ring = append(ring, lead(t, store, id))
+		} else {
+			ring = append(ring, follow(t, store, id, ring[0]))
+		}
 	}
 	for i, e := range ring {
 		wantHandover(t, e, ring[(i+1)%len(ring)])
