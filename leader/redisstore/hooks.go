@@ -20,16 +20,14 @@ type hookCheck struct {
 	refusal atomic.Pointer[error]
 }
 
-// start asks Redis what becomes of a key, until it gets an answer. The first try
-// holds up requests for at most a second, since the client may be stuck or busy.
+// start finds out what becomes of a key. The first try holds up requests for at most
+// a second, since the client may be stuck or busy.
 func (h *hookCheck) start(t *tasks, rdb redis.UniversalClient, prefix string) {
 	firstTry, tried := context.WithTimeout(t.ctx, time.Second)
 	h.tried = firstTry.Done()
 	t.start(func() {
 		for pause := askAgain; ; pause = min(2*pause, time.Minute) {
-			ctx, cancel := context.WithTimeout(t.ctx, ioTimeout)
-			key, err := rdb.Eval(ctx, "return KEYS[1]", []string{prefix}).Text()
-			cancel()
+			key, err := keyAsSent(t.ctx, rdb, prefix)
 			if err == nil && key != prefix {
 				h.refusal.Store(new(fmt.Errorf("redisstore: the client rewrites keys in a hook, which the store's own connections "+
 					"under Sentinel and Cluster do not pass through: name the prefix yourself, as in redisstore.WithPrefix(%q)", key)))
@@ -40,6 +38,20 @@ func (h *hookCheck) start(t *tasks, rdb redis.UniversalClient, prefix string) {
 			}
 		}
 	})
+}
+
+// keyAsSent returns what the client's hooks make of key. Most change a command in place,
+// which shows even if the command is never sent. Only Redis can tell of the others.
+func keyAsSent(ctx context.Context, rdb redis.UniversalClient, key string) (string, error) {
+	const echo = "return KEYS[1]"
+	ended, end := context.WithCancel(ctx)
+	end()
+	if args := rdb.Eval(ended, echo, []string{key}).Args(); len(args) == 4 && fmt.Sprint(args[3]) != key {
+		return fmt.Sprint(args[3]), nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, ioTimeout)
+	defer cancel()
+	return rdb.Eval(ctx, echo, []string{key}).Text()
 }
 
 // await waits for the first try, and returns the refusal if there is one.

@@ -124,7 +124,9 @@ func (sub *subscriber) connect(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	sub.mu.Lock()
-	sub.drop, sub.dialled = cancel, time.Now()
+	if ctx.Err() == nil { // otherwise a later connection may already be the current one
+		sub.drop, sub.dialled = cancel, time.Now()
+	}
 	sub.mu.Unlock()
 	ps := sub.client().Subscribe(ctx)
 	hangUp := sync.OnceFunc(func() {
