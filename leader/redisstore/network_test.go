@@ -97,7 +97,7 @@ func TestLeadsAgainAfterItsConnectionsGoSilent(t *testing.T) {
 			before := e.Stats().Errors
 			testenv.Eventually(t, "a failure", func() bool { return e.Stats().Errors > before })
 			testenv.Eventually(t, "it to lead again", func() bool { return e.Status().Err == nil && e.IsLeader() })
-			// A stall may add a failure or two. Finding the ten silent connections one at a time would take ten.
+			// A stall may add a failure or two. Finding the ten silent connections one at a time takes more.
 			if n := e.Stats().Errors - before; n > 5 {
 				t.Errorf("it took %d failed requests", n)
 			}
