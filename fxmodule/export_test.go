@@ -1,6 +1,7 @@
 package leaderfx
 
 import (
+	"log/slog"
 	"runtime/debug"
 
 	"go.uber.org/fx"
@@ -16,5 +17,5 @@ func PopulateStore(store *leader.Store) fx.Option {
 // AsProgram returns store as [Module] uses it in the program with this main package.
 func AsProgram(mainPackage string, store leader.Store) leader.Store {
 	self, _ := identify(&debug.BuildInfo{Path: mainPackage, Main: debug.Module{Path: "example.com/shop"}})
-	return self.reserve(store)
+	return self.reserve(store, slog.New(slog.DiscardHandler))
 }

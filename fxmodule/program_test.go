@@ -1,17 +1,18 @@
 package leaderfx_test
 
 import (
+	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"go.uber.org/fx"
+
 	leaderfx "github.com/tenure/tenure/fxmodule"
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
 	"github.com/tenure/tenure/leader/memstore"
-
-	"go.uber.org/fx"
 )
 
 const defaultTTL = 5 * time.Second
@@ -62,6 +63,22 @@ func TestSecondProgramStaysOutThroughTheFirstOnesTroubles(t *testing.T) {
 		time.Sleep(4 * defaultTTL)
 		if s := e.Status(); s.Role != leader.RoleLeader || s.Err != nil {
 			t.Fatalf("long after the first program has gone, the second reports %+v", s)
+		}
+	})
+}
+
+func TestSecondProgramLogsTheCauseThoughItStartedInAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := memstore.New()
+		testenv.Leads(t, otherProgram(t, store))
+		store.SetPartitioned("second", true)
+		var logged testenv.Buffer
+		start(t, on(store), fx.Supply(leaderfx.Config{ID: "second"}), fx.Replace(slog.New(slog.NewTextHandler(&logged, nil))))
+		time.Sleep(defaultTTL)
+		store.SetPartitioned("second", false)
+		time.Sleep(time.Minute)
+		if strings.Count(logged.String(), "Config.Name") != 1 {
+			t.Errorf("the log should name the fix once:\n%s", logged.String())
 		}
 	})
 }

@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -21,8 +18,20 @@ import (
 	"github.com/tenure/tenure/leader/redisstore"
 )
 
-func config(opts ...redisstore.Option) fx.Option {
-	return fx.Supply(leaderfx.Config{ID: "n1", TTL: 2 * time.Second, StoreOptions: opts})
+func config(ttl time.Duration, opts ...redisstore.Option) fx.Option {
+	return fx.Supply(leaderfx.Config{ID: "n1", TTL: ttl, StoreOptions: opts})
+}
+
+// startLeader starts an application that leads, with a lease so long that no request
+// times out. On an empty Redis the first term takes a TTL to begin, so that one is short.
+func startLeader(t *testing.T, store fx.Option, storeOpts []redisstore.Option, opts ...fx.Option) (*fx.App, *leader.Elector) {
+	t.Helper()
+	first, e := start(t, store, config(time.Second, storeOpts...))
+	testenv.Leads(t, e)
+	_ = first.Stop(t.Context()) // or else its lease runs out
+	app, e := start(t, store, config(time.Minute, storeOpts...), fx.Options(opts...))
+	testenv.Eventually(t, "a term", e.IsLeader)
+	return app, e
 }
 
 // storeClosed reports whether store refuses to be joined.
@@ -37,46 +46,48 @@ func storeClosed(store leader.Store) bool {
 
 func TestLeadsOnEveryKindOfClientAndLeavesItOpen(t *testing.T) {
 	t.Parallel()
-	for name, provide := range map[string]func(*testing.T) (redis.UniversalClient, fx.Option){
-		"Client": func(t *testing.T) (redis.UniversalClient, fx.Option) {
-			server := testenv.StartRedis(t)
-			rdb := server.Client()
-			return rdb, fx.Options(fx.Supply(rdb), config())
+	type client struct {
+		rdb       redis.UniversalClient
+		provide   fx.Option
+		storeOpts []redisstore.Option
+	}
+	for name, connect := range map[string]func(*testing.T) client{
+		"Client": func(t *testing.T) client {
+			rdb := testenv.StartRedis(t).Client()
+			return client{rdb, fx.Supply(rdb), nil}
 		},
-		"UniversalClient": func(t *testing.T) (redis.UniversalClient, fx.Option) {
-			server := testenv.StartRedis(t)
-			rdb := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: []string{server.Addr}})
-			return rdb, fx.Options(fx.Provide(func() redis.UniversalClient { return rdb }), config())
+		"UniversalClient": func(t *testing.T) client {
+			rdb := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: []string{testenv.StartRedis(t).Addr}})
+			return client{rdb, fx.Provide(func() redis.UniversalClient { return rdb }), nil}
 		},
-		"ClusterClient": func(t *testing.T) (redis.UniversalClient, fx.Option) {
+		"ClusterClient": func(t *testing.T) client {
 			server := testenv.StartRedis(t, "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1")
 			testenv.Must(t, server.Client().ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
 			rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{server.Addr}})
-			return rdb, fx.Options(fx.Supply(rdb), config())
+			return client{rdb, fx.Supply(rdb), nil}
 		},
-		"Sentinel": func(t *testing.T) (redis.UniversalClient, fx.Option) {
-			server := testenv.StartRedis(t)
-			sentinels := &redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{startSentinel(t, server)}}
+		"Sentinel": func(t *testing.T) client {
+			monitor := "sentinel monitor main " + strings.Replace(testenv.StartRedis(t).Addr, ":", " ", 1) + " 1"
+			sentinels := &redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{testenv.StartSentinel(t, testenv.FreeAddr(t), monitor).Addr}}
 			rdb := redis.NewFailoverClient(sentinels)
 			if err := newApp(t, fx.Supply(rdb), leaderfx.Campaign).Err(); err == nil ||
 				!strings.Contains(err.Error(), "WithSentinels") || !strings.Contains(err.Error(), "Config.StoreOptions") {
 				t.Errorf("without its Sentinels: %v", err)
 			}
-			return rdb, fx.Options(fx.Supply(rdb), config(redisstore.WithSentinels(sentinels)))
+			return client{rdb, fx.Supply(rdb), []redisstore.Option{redisstore.WithSentinels(sentinels)}}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			rdb, opts := provide(t)
-			testenv.CloseLater(t, rdb)
+			c := connect(t)
+			testenv.CloseLater(t, c.rdb)
 			var store leader.Store
-			app, e := start(t, opts, leaderfx.PopulateStore(&store))
-			testenv.Leads(t, e)
-			if id := rdb.Get(t.Context(), "leader:master").Val(); id != "n1" {
+			app, _ := startLeader(t, c.provide, c.storeOpts, leaderfx.PopulateStore(&store))
+			if id := c.rdb.Get(t.Context(), "leader:master").Val(); id != "n1" {
 				t.Errorf("the key holds %q", id)
 			}
 			testenv.Must(t, app.Stop(t.Context()))
-			if err := rdb.Get(t.Context(), "leader:master").Err(); !errors.Is(err, redis.Nil) {
+			if err := c.rdb.Get(t.Context(), "leader:master").Err(); !errors.Is(err, redis.Nil) {
 				t.Errorf("the key after the stop: %v", err)
 			}
 			if !storeClosed(store) {
@@ -84,16 +95,6 @@ func TestLeadsOnEveryKindOfClientAndLeavesItOpen(t *testing.T) {
 			}
 		})
 	}
-}
-
-func startSentinel(t *testing.T, primary *testenv.Redis) string {
-	addr, file := testenv.FreeAddr(t), filepath.Join(t.TempDir(), "sentinel.conf")
-	_, port, _ := net.SplitHostPort(addr)
-	text := "bind 127.0.0.1\nport " + port + "\nsentinel monitor main " + strings.Replace(primary.Addr, ":", " ", 1) + " 1\n"
-	testenv.Must(t, os.WriteFile(file, []byte(text), 0o600))
-	testenv.Start(t, testenv.RedisCommand(file, "--sentinel"))
-	testenv.WaitForPort(t, addr)
-	return addr
 }
 
 func TestStoreComesBeforeClientAndStaysOpen(t *testing.T) {
@@ -104,7 +105,7 @@ func TestStoreComesBeforeClientAndStaysOpen(t *testing.T) {
 	testenv.CloseLater(t, onRedis)
 	inMemory := memstore.New()
 	for store, opt := range map[leader.Store]fx.Option{inMemory: on(inMemory), onRedis: fx.Supply(onRedis)} {
-		app, e := start(t, opt, fx.Supply(tasks), config())
+		app, e := startLeader(t, fx.Options(opt, fx.Supply(tasks)), nil)
 		next := testenv.StartElector(t, store, "master", leader.WithObserveOnly())
 		testenv.Follows(t, next, e)
 		testenv.Must(t, app.Stop(t.Context()))
@@ -119,8 +120,8 @@ func TestStartsAndStopsWhileRedisIsDown(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
 	server.Kill()
-	early, _ := start(t, fx.Supply(server.Client()), config())
-	_, e := start(t, fx.Supply(server.Client()), config(redisstore.WithPrefix("app:")), leaderfx.Campaign)
+	early, _ := start(t, fx.Supply(server.Client()), config(2*time.Second))
+	_, e := start(t, fx.Supply(server.Client()), config(2*time.Second, redisstore.WithPrefix("app:")), leaderfx.Campaign)
 	testenv.Eventually(t, "the outage to show", func() bool { return e.Status().Err != nil })
 	testenv.Must(t, early.Stop(t.Context()))
 	server.Restart()
@@ -134,8 +135,7 @@ func TestStoreOutlastsAStopThatTimesOut(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
 	var store leader.Store
-	app, e := start(t, fx.Supply(server.Client()), config(), leaderfx.PopulateStore(&store), leaderfx.Campaign)
-	testenv.Leads(t, e)
+	app, e := startLeader(t, fx.Supply(server.Client()), nil, leaderfx.PopulateStore(&store), leaderfx.Campaign)
 	ctx, timeUp := context.WithCancel(t.Context())
 	stopped := make(chan error)
 	testenv.Must(t, e.Do(t.Context(), func(work context.Context) error {

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"log/slog"
 	"os/exec"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -34,7 +36,8 @@ func shareTheDefaultName(t *testing.T, b binaries) {
 	for i, binary := range []string{b.current, b.released, b.fromFile, b.current} {
 		next := start(binary, fmt.Sprint(i+1))
 		sees(next, fmt.Sprint(i))
-		last.Terminate()
+		last.Signal(syscall.SIGTERM)
+		_ = last.Wait() // if its release timed out, its short lease runs out instead
 		sees(next, fmt.Sprint(i+1))
 		last = next
 	}
@@ -51,8 +54,9 @@ func shareTheDefaultName(t *testing.T, b binaries) {
 			t.Fatalf("the second program reports %+v", s)
 		}
 	}
-	if line, err := server.Client().Keys(t.Context(), "*:line").Result(); err != nil || len(line) > 0 {
-		t.Fatalf("the second program stands: %q, %v", line, err)
+	election, err := e.Store().(leader.Inspector).Inspect(t.Context(), "master")
+	if err != nil || slices.ContainsFunc(election.Line, func(c leader.Candidate) bool { return c.ID == e.ID() }) {
+		t.Fatalf("the second program stands: %+v, %v", election.Line, err)
 	}
 	last.Kill()
 	testenv.Leads(t, e)
