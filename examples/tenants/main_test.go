@@ -6,10 +6,17 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tenure/tenure/examples/internal/demo"
 	"github.com/tenure/tenure/internal/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m, main) }
+func TestMain(m *testing.M) {
+	if id, _ := demo.AsReplica(); id != "" {
+		main()
+		return
+	}
+	testenv.Main(m, main)
+}
 
 func TestScalingAndARollingRestartLoseNoRequest(t *testing.T) {
 	for name, url := range map[string]func(*testing.T) string{
@@ -44,14 +51,16 @@ func wantWholeRun(t *testing.T, p *testenv.Process) {
 
 func TestFailsOnTwoOwners(t *testing.T) {
 	t.Parallel()
-	// One address leads the first three replicas to one server, and the others to another.
-	first, second := testenv.StartRedis(t), testenv.StartRedis(t)
-	link := testenv.NewLink(t, first.Addr)
-	p := testenv.StartMain(t, "-store", "redis://"+link.Addr)
-	testenv.Eventually(t, "the first spread", func() bool { return strings.Contains(p.Output(), "settled") })
-	link.SetTarget(second.Addr)
-	if p.Wait() == nil || !strings.Contains(p.Output(), "two leaders") {
-		t.Fatal("the overlap went unnoticed")
+	f := &fleet{url: testenv.StartRedis(t).URL(), patience: testenv.Patience, orders: newLedger()}
+	defer f.stopAll()
+	testenv.Must(t, f.start("a"))
+	stopOrders := f.sendOrders()
+	defer stopOrders()
+
+	// On a server of its own, the second replica also owns every shard.
+	f.url = testenv.StartRedis(t).URL()
+	if err := f.change("+b"); err == nil || !strings.Contains(err.Error(), "two leaders") {
+		t.Fatalf("the overlap gave %v", err)
 	}
 }
 
