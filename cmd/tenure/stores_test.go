@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tenure/tenure/internal/testenv"
 	"github.com/tenure/tenure/leader"
@@ -35,6 +36,9 @@ func checkEveryCommand(o operator) {
 		o.fails(`no election "billing"`, command, "billing")
 	}
 
+	crashed, err := hold(o.open(), "crashed", "gone", time.Second)
+	testenv.Must(o, err)
+	crashed.Close()
 	// This one waits out the TTL of a new election, while the others go ahead.
 	job := o.start("run", "job", "--ttl", ttl.String(), "--", "sh", "-c", `echo "token $TENURE_TOKEN"; exit 7`)
 	o.vacate("cron")
@@ -50,6 +54,8 @@ func checkEveryCommand(o operator) {
 		o.Fatalf("run exited with %d: %s", code, job.Output())
 	}
 	o.shows(job.Output(), fmt.Sprint("token ", decode[[]pastTerm](o, "history", "job")[0].Token))
+
+	testenv.Eventually(o, "the crashed leader's lease to run out", func() bool { return o.status("crashed").State == "expired" })
 
 	var story []string
 	for _, term := range decode[[]pastTerm](o, "history", "billing") {
