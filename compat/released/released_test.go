@@ -128,13 +128,16 @@ func shareAnElection(t *testing.T, s server, firstBinary, secondBinary string) {
 	start(first)
 
 	// The leader's lease runs on, unknown to the store.
-	for what, lose := range map[string]func(){"a deletion": s.deleteData, "an empty restart": s.restartEmpty} {
+	loses := func(what string, lose func()) {
+		t.Helper()
 		passes(first, second, what, func() {
 			first.link.Blackhole()
 			lose()
 		})
 		first.link.Heal()
 	}
+	loses("a deletion", s.deleteData)
+	loses("an empty restart", s.restartEmpty)
 
 	// A leader that can reach the store restores its term, and can then hand it over.
 	_, term := f.Leader()
