@@ -71,6 +71,33 @@ func TestCrashDetectionNeedsTheHoldersConsent(t *testing.T) {
 	wantNoTerm(t, e)
 }
 
+func TestCrashIsNoticedAfterAReplyThatCameTooLate(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	holder := joinAs(t, open(t, server.URL(), redisstore.WithCrashDetection()), name)
+	receive(t, holder.woken)
+	holder.swap(holder.read().Version, 7)
+
+	store, rdb := wrap(t, &redis.Options{Addr: server.Addr})
+	liveness := rdb.HGet(t.Context(), stateKey, "link").Val()
+	var looks atomic.Int32
+	rdb.AddHook(pipelineHook(func(ctx context.Context, cmds []redis.Cmder, send func() error) error {
+		if hasArgument(cmds, liveness) && looks.Add(1) == 1 {
+			<-ctx.Done()
+		}
+		return send()
+	}))
+	follower := joinAs(t, store, name)
+	receive(t, follower.woken)
+	follower.read()
+	testenv.Eventually(t, "a look at the holder's connection", func() bool { return looks.Load() > 0 })
+	holder.Close()
+	receive(t, follower.woken)
+	if s := follower.read(); !s.Gone {
+		t.Fatalf("it was woken for %+v", s)
+	}
+}
+
 // The holder has 80 ms to notice, which a busy machine does not give it. So this checks
 // that it waits for nothing: no new connection is ever made.
 func TestHolderIsToldOfACutBeforeItDialsAgain(t *testing.T) {

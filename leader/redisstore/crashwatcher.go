@@ -52,17 +52,18 @@ func (w *crashWatcher) watch(channel string, keys []string) {
 	for basics.Sleep(w.tasks.ctx, crashWatchPeriod) {
 		ctx, cancel := context.WithTimeout(w.tasks.ctx, time.Second)
 		subscribers, err := w.batcher.run(ctx, call{script: countSubscribers, keys: keys, args: []any{channel}, urgent: true}, time.Second).Int()
+		late := err != nil && ctx.Err() != nil
 		cancel()
 
 		w.mu.Lock()
 		watchers := w.watchers[channel]
-		if len(watchers) > 0 && subscribers > 0 {
+		if len(watchers) > 0 && (subscribers > 0 || late) {
 			w.mu.Unlock()
 			continue
 		}
 		delete(w.watchers, channel)
 		w.mu.Unlock()
-		if err == nil { // after an error, the sessions' next polls start the watch again
+		if err == nil { // after any other error, the sessions' next polls start the watch again
 			for s := range watchers {
 				s.listener.Wake()
 			}

@@ -149,7 +149,7 @@ func TestAcquisitionWhoseReplyIsLostIsRecognised(t *testing.T) {
 	var done atomic.Bool
 	rdb.AddHook(pipelineHook(func(ctx context.Context, cmds []redis.Cmder, send func() error) error {
 		err := send()
-		if hasOperation(cmds, "swap") && admin.Exists(ctx, key).Val() == 1 && !done.Swap(true) {
+		if hasArgument(cmds, "swap") && admin.Exists(ctx, key).Val() == 1 && !done.Swap(true) {
 			token, _ := admin.HGet(ctx, stateKey, "token").Int64()
 			lost <- token
 			for _, cmd := range cmds {

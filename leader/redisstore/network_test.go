@@ -122,8 +122,8 @@ func (h pipelineHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.
 	}
 }
 
-func hasOperation(cmds []redis.Cmder, op string) bool {
-	return slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return slices.Contains(cmd.Args(), any(op)) })
+func hasArgument(cmds []redis.Cmder, arg string) bool {
+	return slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return slices.Contains(cmd.Args(), any(arg)) })
 }
 
 func TestRenewalsDoNotWaitForPolls(t *testing.T) {
@@ -131,7 +131,7 @@ func TestRenewalsDoNotWaitForPolls(t *testing.T) {
 	store, rdb := wrap(t, &redis.Options{Addr: testenv.StartRedis(t).Addr})
 	var jammed atomic.Bool
 	rdb.AddHook(pipelineHook(func(ctx context.Context, cmds []redis.Cmder, send func() error) error {
-		if jammed.Load() && hasOperation(cmds, "read") {
+		if jammed.Load() && hasArgument(cmds, "read") {
 			<-ctx.Done()
 		}
 		return send()
