@@ -6,10 +6,12 @@ import (
 	"bufio"
 	"bytes"
 	"compress/gzip"
+	"context"
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -91,8 +93,22 @@ type service struct {
 	runs                atomic.Int64
 }
 
+// A patientConn reads the reply even if the rest of its upload was refused. Go's client
+// loses the reply if it stalls for the half second that a server lingers.
+type patientConn struct{ net.Conn }
+
+func (c patientConn) Write(p []byte) (int, error) {
+	_, _ = c.Conn.Write(p) // The reader finds that the connection is broken.
+	return len(p), nil
+}
+
+func dialPatiently(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	return patientConn{conn}, err
+}
+
 func startService(t *testing.T, route router, inFront sidecar) *service {
-	s, store := &service{T: t, client: &http.Client{Transport: new(http.Transport), Timeout: testenv.Patience}}, memstore.New()
+	s, store := &service{T: t, client: &http.Client{Transport: &http.Transport{DialContext: dialPatiently}, Timeout: testenv.Patience}}, memstore.New()
 	t.Cleanup(s.client.CloseIdleConnections)
 	for _, id := range []string{"leader", "follower"} {
 		server := httptest.NewUnstartedServer(nil)
