@@ -12,9 +12,6 @@ const (
 	smallBody = 64 << 10
 	// firstChunk is how much of a larger body is read ahead.
 	firstChunk = 4 << 10
-	// firstByteWait is how long a client has to begin its body. One that takes
-	// longer may be waiting for the response to begin.
-	firstByteWait = time.Second
 )
 
 // A requestBody is a body whose beginning is read ahead into memory.
@@ -28,9 +25,9 @@ type requestBody struct {
 	ended         atomic.Bool // the client's body has been read to its end
 }
 
-// readAhead reads all of a small body, and the first bytes of any other. It puts b
-// in the place of r.Body. A second call does nothing.
-func (b *requestBody) readAhead(r *http.Request) {
+// readAhead reads all of a small body, and waits so long for the first bytes of any
+// other. It puts b in the place of r.Body. A second call does nothing.
+func (b *requestBody) readAhead(r *http.Request, firstByteWait time.Duration) {
 	if b.started() {
 		return
 	}
@@ -66,7 +63,12 @@ func (b *requestBody) fill(least, most int64) {
 	}
 }
 
+// readClient does not ask again after the end, as a transport does: once the response
+// has begun, the server may have closed the body.
 func (b *requestBody) readClient(p []byte) (int, error) {
+	if b.ended.Load() {
+		return 0, io.EOF
+	}
 	n, err := b.ReadCloser.Read(p)
 	if err == io.EOF {
 		b.ended.Store(true)

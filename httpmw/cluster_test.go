@@ -156,6 +156,9 @@ func newClusterOn(t *testing.T, pipes *pipeNetwork, f framework, p protocol) *cl
 		Timeout:       testenv.Patience,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
+	if pipes == nil { // A busy machine would pass for a client that is slow to begin its body.
+		c.options = append(c.options, httpmw.WithFirstByteWait(testenv.Patience))
+	}
 	if p == http1TLS {
 		c.options = append(c.options, httpmw.WithTLS(c.tls))
 	} else if p != http1 {

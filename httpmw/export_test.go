@@ -3,6 +3,7 @@ package httpmw
 import (
 	"context"
 	"net"
+	"time"
 )
 
 // WithDial keeps the default transport, and replaces only its connections.
@@ -13,3 +14,6 @@ func WithDial(dial func(context.Context, string, string) (net.Conn, error)) Opti
 		g.transport, g.closeIdle = t, t.CloseIdleConnections
 	}
 }
+
+// WithFirstByteWait sets how long a client has to begin its body.
+func WithFirstByteWait(d time.Duration) Option { return func(g *Guard) { g.firstByteWait = d } }

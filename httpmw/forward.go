@@ -41,7 +41,7 @@ func (q *request) forward(s leader.Status) outcome {
 	defer q.guard.closeIdleAfter(q.elector, s.Leader)
 	if !q.body.started() {
 		q.stopWaiting() // From here it waits for the client, to which the server's ReadTimeout applies.
-		q.body.readAhead(q.r)
+		q.body.readAhead(q.r, q.guard.firstByteWait)
 	}
 	// The causes that need no pause are an idle connection that had closed, and the framing.
 	for range 3 {
@@ -66,7 +66,7 @@ func (q *request) attempt(s leader.Status) (result outcome, againAtOnce bool) {
 	}}
 	x := &a.exchange
 	switch {
-	case !q.body.begun():
+	case payload.late:
 		x.hop.confirm, x.begun = byNone, q.body.ready
 	// A classic leader does not confirm, and proxies on the way refuse an upgrade with a body.
 	case a.to.Token == 0 || upgrades(q.r) || q.framingRefusedOver != 0:

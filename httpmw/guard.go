@@ -41,6 +41,9 @@ type Guard struct {
 	closeIdle   func() // nil with the user's transport
 	logger      *slog.Logger
 
+	// A client that takes longer to begin its body may be waiting for the response to begin.
+	firstByteWait time.Duration
+
 	// Anybody can claim to come from a later term, so such requests are counted
 	// apart, and cannot crowd out those that wait for a leader.
 	held, catchingUp waitLimit
@@ -93,7 +96,7 @@ func ByKey(group *shard.Group, key func(*http.Request) string, opts ...Option) *
 }
 
 func newGuard(opts []Option) *Guard {
-	g := &Guard{maxWait: -1}
+	g := &Guard{maxWait: -1, firstByteWait: time.Second}
 	WithMaxWaiting(defaultMaxWaiting)(g)
 	for _, opt := range opts {
 		if opt != nil {

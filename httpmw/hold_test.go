@@ -26,6 +26,8 @@ var timedBehaviours = []func(*cluster){
 	silentLeaderIsNoProofThatNothingRan,
 	heldUploadOutlastsReadTimeout,
 	holdEndsAtMaxWait,
+	bothDirectionsStreamAtOnce,
+	lateEndOfAUsedBodyIsRefused,
 	successorCatchesUp,
 	eventsFlowAndEndAtStepDown,
 	holdEndsBeforeWriteTimeout,

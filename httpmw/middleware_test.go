@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/tenure/tenure/httpmw"
 	"github.com/tenure/tenure/internal/testenv"
@@ -23,6 +24,8 @@ var middlewareBehaviours = []func(*cluster){
 	replacedBodyIsForwarded,
 	consumedBodyIsRefused,
 	largeUploadKeepsItsLength,
+	bodyIsNotReadPastItsEnd,
+	bodyOverTheFollowersLimitGets413,
 	strictGuardInsideExemptOnes,
 }
 
@@ -168,6 +171,50 @@ func consumedBodyIsRefused(c *cluster) {
 		c.want(got, 500, "body_consumed")
 	}
 	equal(c, "log lines", c.log.count("put the guard before that middleware"), 1)
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+// On a node that stalls, even a body that is used up is slow to say so.
+func lateEndOfAUsedBodyIsRefused(c *cluster) {
+	c.app = func(_ http.ResponseWriter, r *http.Request) {
+		_, err := io.ReadAll(r.Body)
+		equal(c, "the body seemed whole", err == nil, false)
+	}
+	c.add("a")
+	c.before = func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		r.Body = io.NopCloser(readerFunc(func([]byte) (int, error) {
+			time.Sleep(2 * time.Second)
+			return 0, io.EOF
+		}))
+	}
+	c.want(c.do(c.request(http.MethodPost, c.add("b").url, io.MultiReader(strings.NewReader("body")))), 500, "body_consumed")
+}
+
+// A server closes the body when the response begins. A read would then fail, and the
+// transport would break off the response.
+func bodyIsNotReadPastItsEnd(c *cluster) {
+	a := c.add("a")
+	c.before = func(_ http.ResponseWriter, r *http.Request) {
+		body, ended := r.Body, false
+		r.Body = io.NopCloser(readerFunc(func(p []byte) (int, error) {
+			equal(c, "a read after the end", ended, false)
+			n, err := body.Read(p)
+			ended = err != nil
+			return n, err
+		}))
+	}
+	c.wantEcho(c.post(c.add("b").url, pattern(100_000)), a, pattern(100_000))
+}
+
+func bodyOverTheFollowersLimitGets413(c *cluster) {
+	c.before = func(w http.ResponseWriter, r *http.Request) { r.Body = http.MaxBytesReader(w, r.Body, 10) }
+	_, b := c.pair()
+	c.want(c.post(b.url, pattern(11)), 413, "bad_body")
+	c.wantRuns(0)
 }
 
 func largeUploadKeepsItsLength(c *cluster) {

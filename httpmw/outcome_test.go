@@ -208,6 +208,7 @@ func TestOutcomesOverHTTP1(t *testing.T) {
 		sidecarsErrorIsHeld,
 		redirectReadsNoBody,
 		earlyBytesEnterTheTunnel,
+		upgradeToH2CIsNotPassedOn,
 	}, frameworks, http1)
 }
 
@@ -296,6 +297,12 @@ func earlyBytesEnterTheTunnel(c *cluster) {
 	all, err := io.ReadAll(c.dial(b, "GET / HTTP/1.1\r\nHost: h\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\nearly\n"))
 	testenv.Must(c, err)
 	equal(c, "the echo came", strings.HasSuffix(string(all), "\r\n\r\nearly\n"), true)
+}
+
+func upgradeToH2CIsNotPassedOn(c *cluster) {
+	c.app = func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "Upgrade: ", r.Header["Upgrade"]) }
+	_, b := c.pair()
+	c.want(c.get(b.url, "Connection", "Upgrade", "Upgrade", "h2c"), 200, "Upgrade: []")
 }
 
 // The leader is slow to admit them, so that all are under way at once.

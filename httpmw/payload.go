@@ -63,22 +63,24 @@ type payload struct {
 	io.Reader
 	length     int64 // negative if unknown
 	empty      bool
+	late       bool // the client has not begun it
 	repeatable bool // reading it takes nothing from a later attempt
 	decoded    bool // any Content-Encoding is out of date
 }
 
 // payload finds what to send so that the leader's handler gets the client's body.
 func (b *requestBody) payload(r *http.Request) (payload, error) {
-	o, whole := b.origin, b.whole()
+	o, begun := b.origin, b.begun()
+	whole := begun && b.whole()
 	var head []byte
-	if b.begun() {
+	if begun {
 		if !whole && b.err != nil {
 			return payload{}, b.err
 		}
 		head = b.head
 	}
 	size, empty := int64(len(head)), whole && len(head) == 0
-	p := payload{Reader: b, length: r.ContentLength, repeatable: whole}
+	p := payload{Reader: b, length: r.ContentLength, late: !begun, repeatable: whole}
 	// Decompressing middleware leaves r.ContentLength. Gin's drops both headers, and Echo's neither.
 	p.decoded = o.gunzipped || 0 <= p.length && p.length < size ||
 		!o.unchanged && size > 0 && head[0] != 0x1f && r.Header.Get("Content-Encoding") == "gzip"
@@ -96,10 +98,13 @@ func (b *requestBody) payload(r *http.Request) (payload, error) {
 	case resized:
 		p.length = -1
 	}
-	if whole {
+	switch {
+	case whole:
 		p.Reader, p.empty = bytes.NewReader(head), len(head) == 0 && len(b.trailer) == 0
-	} else if p.length >= 0 {
+	case p.length >= 0:
 		p.Reader = &exactReader{source: b, left: p.length}
+	case !begun && !o.unchanged: // It may yet turn out to be used up.
+		p.Reader = &nonEmptyReader{source: b}
 	}
 	return p, nil
 }
@@ -120,6 +125,21 @@ func (r *exactReader) Read(p []byte) (int, error) {
 		r.left -= int64(surplus)
 	}
 	if r.left < 0 || r.left > 0 && err == io.EOF {
+		return 0, errConsumed
+	}
+	return n, err
+}
+
+// A nonEmptyReader fails if its source is empty.
+type nonEmptyReader struct {
+	source io.Reader
+	count  int64
+}
+
+func (r *nonEmptyReader) Read(p []byte) (int, error) {
+	n, err := r.source.Read(p)
+	r.count += int64(n)
+	if r.count == 0 && err == io.EOF {
 		return 0, errConsumed
 	}
 	return n, err

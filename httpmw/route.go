@@ -31,7 +31,7 @@ func (q *request) route(next http.Handler, send sender) {
 			return
 		}
 		if result != giveUp && q.r.ContentLength <= smallBody && q.r.Header["Expect"] == nil {
-			q.body.readAhead(q.r) // An HTTP/1 server notices a hang-up only after the body.
+			q.body.readAhead(q.r, q.guard.firstByteWait) // An HTTP/1 server notices a hang-up only after the body.
 		}
 		if result == giveUp || !q.pause() {
 			q.beforeReply()

@@ -148,13 +148,16 @@ func proxyKeepsEmptyReplies(c *cluster) {
 	equal(c, "length", c.do(c.request(http.MethodHead, b.url+"?200", nil)).header.Get("Content-Length"), "7")
 }
 
-func pattern(size int) string {
+var numbers = func() string {
 	var s strings.Builder
-	for i := 0; s.Len() < size; i++ {
+	for i := 0; s.Len() < 300_000; i++ {
 		fmt.Fprint(&s, i, ",")
 	}
-	return s.String()[:size]
-}
+	return s.String()
+}()
+
+// pattern returns a text in which no part can take the place of another.
+func pattern(size int) string { return numbers[:size] }
 
 // Each body is first offered to a node that turns out not to lead.
 func bodiesOfEverySizeSurviveADrain(c *cluster) {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/coder/websocket"
 
@@ -121,6 +122,9 @@ func webSocketFlowsAndEndsAtStepDown(c *cluster) {
 
 // The client sends nothing until the response has begun.
 func bothDirectionsStreamAtOnce(c *cluster) {
+	if c.pipes == nil {
+		c.options = append(c.options, httpmw.WithFirstByteWait(10*time.Millisecond))
+	}
 	c.app = func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
 		_ = control.EnableFullDuplex()

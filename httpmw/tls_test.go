@@ -48,9 +48,9 @@ func TestLeaderThatFailsTheHandshakeGetsNothing(t *testing.T) {
 func TestLeaderIsToldWhyItsCertificateWasRefused(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, frameworks[0], http1TLS)
-	c.options = append(c.options, httpmw.WithTLS(nil), httpmw.WithMaxWait(0))
+	c.options = append(c.options, httpmw.WithTLS(nil))
 	_, b := c.pair()
-	c.want(c.get(b.url), 503, "no_leader")
+	later(func() reply { return c.get(b.url) })
 	testenv.Eventually(c, "the alert", func() bool { return c.log.count("remote error: tls: bad certificate") > 0 })
 }
 

@@ -180,11 +180,15 @@ func concurrentClientsGetTheirOwnReplies(c *cluster) {
 		echo(w, r)
 	}
 	a, b := c.pair()
-	var load sync.WaitGroup
+	var load, halfway sync.WaitGroup
+	halfway.Add(clients)
 	for client := range clients {
 		load.Go(func() {
 			random := rand.New(rand.NewPCG(1, uint64(client)))
 			for i := range each {
+				if i == each/2 {
+					halfway.Done()
+				}
 				body := strings.Repeat(fmt.Sprintf("%d-%02d ", client, i), []int{0, 1, 1, 2000, 14_000}[random.IntN(5)])
 				got := c.post(b.url+[]string{"/", "/", "/", "/slow"}[random.IntN(4)], body)
 				if got.err != nil || got.code != http.StatusOK || got.body != body {
@@ -193,7 +197,7 @@ func concurrentClientsGetTheirOwnReplies(c *cluster) {
 			}
 		})
 	}
-	testenv.Eventually(c, "half of the requests", func() bool { return c.runs.Load() >= clients*each/2 })
+	halfway.Wait()
 	c.resign(a)
 	load.Wait()
 	c.wantRuns(clients * each)
