@@ -69,16 +69,11 @@ func kubernetesCommand(program string, args ...string) *exec.Cmd {
 		program,
 		filepath.Join(cache, "tenure", "kubernetes", "bin", program),
 	} {
-		if cmd := exec.Command(path, args...); cmd.Err == nil && fileExists(cmd.Path) {
-			return cmd
+		if found, err := exec.LookPath(path); err == nil {
+			return exec.Command(found, args...)
 		}
 	}
 	return exec.Command(program, args...) // Start says that it is missing
-}
-
-func fileExists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 // Restart kills the API server if it runs, starts it again on the same data, and

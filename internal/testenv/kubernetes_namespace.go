@@ -37,7 +37,9 @@ func (k *Kubernetes) Namespace(tb testing.TB, edits ...string) *Namespace {
 	role, err := os.ReadFile(filepath.Join(filepath.Dir(thisFile), "..", "..", "examples", "service", "role.yaml"))
 	Must(tb, err)
 	n.Apply(strings.NewReplacer(edits...).Replace(string(role)))
-	n.Token = n.NewToken()
+	var issued struct{ Status struct{ Token string } }
+	k.Call(tb, http.MethodPost, "/api/v1/namespaces/"+n.Name+"/serviceaccounts/"+serviceAccount+"/token", "spec: {}", &issued)
+	n.Token = issued.Status.Token
 
 	// The server learns of a new Role a moment after it has stored it.
 	review := fmt.Sprintf(`spec: {user: "system:serviceaccount:%s:%s", resourceAttributes: {namespace: %[1]s, verb: get, group: coordination.k8s.io, resource: leases, name: billing}}`,
@@ -67,14 +69,6 @@ func (n *Namespace) Apply(manifest string) {
 		path := api + "/namespaces/" + n.Name + "/" + strings.ToLower(head[2]) + "s?fieldValidation=Strict"
 		n.Server.Call(n.tb, http.MethodPost, path, object, nil)
 	}
-}
-
-// NewToken returns another token of the service account.
-func (n *Namespace) NewToken() string {
-	n.tb.Helper()
-	var reply struct{ Status struct{ Token string } }
-	n.Server.Call(n.tb, http.MethodPost, "/api/v1/namespaces/"+n.Name+"/serviceaccounts/"+serviceAccount+"/token", "spec: {}", &reply)
-	return reply.Status.Token
 }
 
 // Client returns a new client that acts as the service account.

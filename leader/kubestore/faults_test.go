@@ -207,7 +207,7 @@ func hundredCandidates(t *testing.T, k *testenv.Kubernetes, crowdTTL time.Durati
 		}
 	}
 	var line []leader.Candidate
-	eventually(t, "all to stand in line", func() bool {
+	testenv.Eventually(t, "all to stand in line", func() bool {
 		line, _ = head.Candidates(t.Context())
 		return len(line) == len(followers)
 	})

@@ -1,9 +1,9 @@
 // Package kubestore keeps elections in Kubernetes Leases.
 //
 // The promise of package leader holds when the API server restarts, stalls or is
-// out of reach, and when Leases are deleted or edited. It assumes that restoring
-// etcd from a backup keeps the API server down for at least one TTL, since nothing
-// else shows a restore. A crashed leader is replaced when its lease has run out.
+// out of reach, and when a Lease is deleted or its holder is changed. Nothing shows a
+// restore from a backup, so it assumes that none happens within one TTL of a renewal.
+// A crashed leader is replaced when its lease has run out.
 //
 // An election whose name is a valid Lease name uses that Lease, and can share it
 // with nodes that run client-go or controller-runtime. Those have no token, and one

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -137,7 +136,7 @@ func deletedLeaseKeepsItsLeader(t *testing.T, k *testenv.Kubernetes) {
 		func() { k.Call(t, http.MethodPatch, ns.Leases()+"/"+election, `{"spec":{"holderIdentity":""}}`, nil) },
 	} {
 		damage()
-		eventually(t, "the leader to restore the Lease", func() bool {
+		testenv.Eventually(t, "the leader to restore the Lease", func() bool {
 			return strings.HasPrefix(leases(t, ns, "")[election].Spec.HolderIdentity, "a_")
 		})
 	}
@@ -167,25 +166,4 @@ func latecomerNamesNoDeadLeader(t *testing.T, k *testenv.Kubernetes) {
 		}
 		return e.IsLeader()
 	})
-}
-
-func BenchmarkElections(b *testing.B) {
-	k := testenv.StartKubernetes(b)
-	ns := k.Namespace(b)
-	store, err := kubestore.New(ns.Client(), k.URL(), ns.Name)
-	testenv.Must(b, err)
-	testenv.CloseLater(b, store)
-	made := 0
-	for _, size := range []int{10, 1000, 10000} {
-		b.Run(strconv.Itoa(size), func(b *testing.B) {
-			for ; made < size; made++ {
-				testenv.Hold(b, store, "election-"+strconv.Itoa(made), ttl)
-			}
-			for b.Loop() {
-				if all, err := store.Elections(b.Context()); err != nil || len(all) != size {
-					b.Fatalf("got %d elections and %v", len(all), err)
-				}
-			}
-		})
-	}
 }

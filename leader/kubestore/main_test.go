@@ -182,12 +182,3 @@ func leases(t *testing.T, ns *testenv.Namespace, selector string) map[string]lea
 	}
 	return byName
 }
-
-// eventually is testenv.Eventually for a condition that asks the server.
-func eventually(t *testing.T, what string, cond func() bool) {
-	t.Helper()
-	testenv.Eventually(t, what, func() bool {
-		time.Sleep(50 * time.Millisecond)
-		return cond()
-	})
-}

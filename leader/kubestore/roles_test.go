@@ -75,7 +75,7 @@ func widenedRoleIsNoticed(t *testing.T, k *testenv.Kubernetes) {
 	testenv.Eventually(t, "a warning", func() bool { return follower.log.String() != "" })
 	k.Call(t, http.MethodPatch, "/apis/rbac.authorization.k8s.io/v1/namespaces/"+ns.Name+"/roles/billing-elections",
 		`{"rules":[{"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["*"]}]}`, nil)
-	eventually(t, "the follower to stand in line", func() bool {
+	testenv.Eventually(t, "the follower to stand in line", func() bool {
 		line, _ := a.Candidates(t.Context())
 		return len(line) == 1
 	})

@@ -25,7 +25,7 @@ func TestTables(t *testing.T) {
 		"the age is the server's":              ageIsTheServers,
 		"SELECT is enough to list 10,000":      manyAreListed,
 		"prefixes and schemas are kept apart":  keptApart,
-		"also through PgBouncer":               textThroughPgBouncer,
+		"text stays text through PgBouncer":    textThroughPgBouncer,
 		"plans outlast the table's growth":     plansOutlastGrowth,
 		"text stays text":                      textStaysText,
 		"overlapping batches never deadlock":   overlappingBatches,

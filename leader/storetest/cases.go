@@ -226,14 +226,17 @@ func changesAreAnnounced(e *election) {
 	s := a.take(token)
 	b.read()
 	c.read()
+	announced := func(match func(leader.Record) bool) bool { return b.hasHeard(match) && c.hasHeard(match) }
 	// The first ones may come before the others are listening. Renewals need not be announced.
 	e.eventually("a new term to be announced", func() bool {
 		token++
 		s = a.swap(s.Version, token)
-		return b.lastHeard().Nonce == a.Nonce && c.lastHeard().Nonce == a.Nonce
+		return announced(func(rec leader.Record) bool { return rec.Nonce == a.Nonce })
 	})
 	s = a.release(token, "")
-	e.eventually("the handover to be announced", func() bool { return b.hasHeard(s.Record) && c.hasHeard(s.Record) })
+	e.eventually("the handover to be announced", func() bool {
+		return announced(func(rec leader.Record) bool { return rec == s.Record })
+	})
 }
 
 func textStaysText(e *election) {

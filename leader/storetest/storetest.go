@@ -113,19 +113,10 @@ func (m *member) Announce(s leader.Snapshot) {
 	m.heard = append(m.heard, s.Record)
 }
 
-func (m *member) lastHeard() (rec leader.Record) {
+func (m *member) hasHeard(match func(leader.Record) bool) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.heard) > 0 {
-		rec = m.heard[len(m.heard)-1]
-	}
-	return rec
-}
-
-func (m *member) hasHeard(rec leader.Record) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return slices.Contains(m.heard, rec)
+	return slices.ContainsFunc(m.heard, match)
 }
 
 func (m *member) try(call func(context.Context, leader.Request) (leader.Snapshot, error)) (leader.Snapshot, error) {
