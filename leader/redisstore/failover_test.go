@@ -47,14 +47,24 @@ func ofCluster(c *testenv.Cluster) replicated {
 	return replicated{c.URL(), c.Members, func() *testenv.Member { return c.Primary(key) }, c.Isolate, c.Island, c.SetNodeTimeout}
 }
 
+// failovers limits how many tests run a fleet on a group or Cluster at once. All their
+// traffic passes through this process, and on a busy machine more would time each other out.
+var failovers = make(chan struct{}, 3)
+
+func takeTurn(t *testing.T) {
+	t.Parallel()
+	failovers <- struct{}{}
+	t.Cleanup(func() { <-failovers })
+}
+
 func onBoth(t *testing.T, test func(*testing.T, replicated)) {
 	t.Parallel()
 	t.Run("Sentinel", func(t *testing.T) {
-		t.Parallel()
+		takeTurn(t)
 		test(t, ofGroup(startGroup(t)))
 	})
 	t.Run("Cluster", func(t *testing.T) {
-		t.Parallel()
+		takeTurn(t)
 		test(t, ofCluster(startCluster(t)))
 	})
 }
@@ -171,7 +181,7 @@ func TestLeaderCutOffWithTheOldPrimary(t *testing.T) {
 	t.Parallel()
 	for what, start := range cutOff {
 		t.Run(what, func(t *testing.T) {
-			t.Parallel()
+			takeTurn(t)
 			r, promote := start(t)
 			island, old := r.island(), r.primary()
 			f, token := startFleet(t, island.URL, r.url, ttl)

@@ -84,14 +84,19 @@ func TestOutageOfManyElectionsIsLoggedOnce(t *testing.T) {
 	allLead := func() bool {
 		return !slices.ContainsFunc(electors, func(e *leader.Elector) bool { return !e.IsLeader() })
 	}
-	testenv.Eventually(t, "a line for each first term", func() bool { return allLead() && strings.Count(log.String(), "reason=elected") >= 300 })
+	testenv.Eventually(t, "all to lead", allLead)
 
-	before := len(log.String())
+	// Lines are written late, so only their times tell which belong to the outage.
+	stamp := func() string { return "time=" + time.Now().Format("2006-01-02T15:04:05.000") }
+	began := stamp()
 	server.Kill()
 	testenv.Eventually(t, "all terms to end", func() bool { return !slices.ContainsFunc(electors, (*leader.Elector).IsLeader) })
 	server.Restart()
 	testenv.Eventually(t, "all to lead again", allLead)
-	if text := log.String()[before:]; !strings.Contains(text, "store is failing") || strings.Count(text, "\n") > 20 {
+	ended := stamp()
+	stopAll(electors) // which waits for their lines
+	lines := slices.DeleteFunc(strings.Split(log.String(), "\n"), func(line string) bool { return line < began || line >= ended })
+	if text := strings.Join(lines, "\n"); !strings.Contains(text, "store is failing") || len(lines) > 20 {
 		t.Errorf("the log of one outage:\n%s", text)
 	}
 }
