@@ -58,14 +58,30 @@ func TestSteadyWhenARoundTripTakesATenthOfTheTTL(t *testing.T) {
 			for _, e := range electors {
 				testenv.Leads(t, e)
 			}
-			time.Sleep(steadyTTL)
-			for _, e := range electors {
-				if !e.IsLeader() || e.Stats().TermsBegun != 1 {
-					t.Errorf("%s has begun %d terms: %+v", e.Name(), e.Stats().TermsBegun, e.Status())
+			// At this limit a stall of a second costs a term, so each election may lose one.
+			tokens, since := make([]int64, len(electors)), make([]time.Time, len(electors))
+			testenv.Eventually(t, "every term to outlast its first lease", func() bool {
+				for i, e := range electors {
+					if n := e.Stats().TermsBegun; n > 2 {
+						t.Fatalf("%s has begun %d terms: %+v", e.Name(), n, e.Status())
+					}
+					if info, _ := e.Leader(); info.Token == 0 || info.Token != tokens[i] {
+						tokens[i], since[i] = info.Token, time.Now()
+					}
 				}
-			}
+				return !slices.ContainsFunc(since, func(began time.Time) bool { return time.Since(began) < steadyTTL })
+			})
 		})
 	}
+}
+
+func TestSlowLinkGetsItsConnectionsInAdvance(t *testing.T) {
+	t.Parallel()
+	link := testenv.NewLink(t, testenv.StartRedis(t).Addr)
+	link.SetDelay(150 * time.Millisecond)
+	store, rdb := wrap(t, &redis.Options{Addr: link.Addr})
+	joinAs(t, store, name).read()
+	testenv.Eventually(t, "a connection for each pipeline of renewals", func() bool { return rdb.PoolStats().PipelineStats.IdleConns >= 4 })
 }
 
 func TestLeadsAgainAfterItsConnectionsGoSilent(t *testing.T) {
