@@ -19,6 +19,7 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -47,11 +48,11 @@ type Scheduler struct {
 	logger   *slog.Logger
 	invalid  error         // what is wrong with the arguments of New
 	requests chan struct{} // a semaphore
+	running  atomic.Bool
 
-	mu      sync.Mutex
-	jobs    map[string]*job
-	running bool
-	term    *term // while this node runs jobs
+	mu   sync.Mutex
+	jobs map[string]*job
+	term *term // while this node runs jobs
 }
 
 // An Option configures a [Scheduler].
@@ -170,10 +171,10 @@ func (s *Scheduler) Run(ctx context.Context) error {
 	if s.invalid != nil {
 		return s.invalid
 	}
-	if s.setRunning(true) {
+	if !s.running.CompareAndSwap(false, true) {
 		return errors.New("schedule: the scheduler is already running")
 	}
-	defer s.setRunning(false)
+	defer s.running.Store(false)
 
 	grace, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
@@ -198,15 +199,6 @@ func (s *Scheduler) Run(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
-}
-
-// setRunning returns the former state.
-func (s *Scheduler) setRunning(running bool) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	was := s.running
-	s.running = running
-	return was
 }
 
 // lead runs the jobs until ctx ends or the term drains, and then waits for them.
