@@ -277,6 +277,9 @@ func (c *cluster) pair() (a, b *node) { return c.add("a"), c.add("b") }
 // shortTTL is for a leader that is to lose its lease.
 var shortTTL = []leader.Option{leader.WithTTL(2 * time.Second), leader.WithRenewInterval(50 * time.Millisecond)}
 
+// quickRenewals lets a follower soon see that the leader is alive.
+var quickRenewals = []leader.Option{leader.WithRenewInterval(50 * time.Millisecond)}
+
 func (n *node) token() int64 { return n.Status().Leader.Token }
 
 // drain makes n step down, and keeps it draining until the result is called.

@@ -20,7 +20,6 @@ import (
 
 var faultBehaviours = []func(*cluster){
 	handlersOwn503IsNotRetried,
-	forgedHeadersGainNothing,
 	closedBeforeAdmissionIsRetried,
 	closedAfterAdmissionIsNot,
 	cutResponseIsBroken,

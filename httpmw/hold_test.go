@@ -26,6 +26,7 @@ var timedBehaviours = []func(*cluster){
 	silentLeaderIsNoProofThatNothingRan,
 	heldUploadOutlastsReadTimeout,
 	holdEndsAtMaxWait,
+	forgedHeadersGainNothing,
 	bothDirectionsStreamAtOnce,
 	lateEndOfAUsedBodyIsRefused,
 	successorCatchesUp,

@@ -157,7 +157,7 @@ func silentLeaderIsNoProofThatNothingRan(c *cluster) {
 }
 
 func middlewaresOwnErrorIsRelayed(c *cluster) {
-	c.election = shortTTL
+	c.election = quickRenewals
 	c.around = func(*leader.Elector, http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.URL.Path == "/named" { // It could be a sidecar's now.
@@ -166,7 +166,7 @@ func middlewaresOwnErrorIsRelayed(c *cluster) {
 			http.Error(w, "maintenance", http.StatusServiceUnavailable)
 		})
 	}
-	a := c.add("a", leader.WithTTL(time.Minute))
+	a := c.add("a")
 	c.around = nil
 	b := c.add("b")
 	c.want(c.post(b.url, "x"), 503, "maintenance")

@@ -76,7 +76,7 @@ func redirectHoldsDuringDrain(c *cluster) {
 }
 
 func redirectNeverPointsAtItself(c *cluster) {
-	c.mode, c.election = redirect, shortTTL
+	c.mode, c.election = redirect, quickRenewals
 	c.add("a", leader.WithAddress("balancer.test:80"))
 	r := c.request(http.MethodGet, c.add("b").url, nil)
 	r.Host = "Balancer.test:80"

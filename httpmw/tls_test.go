@@ -1,11 +1,12 @@
 package httpmw_test
 
 import (
+	"context"
 	"crypto/tls"
+	"net"
 	"net/http"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/tenure/tenure/httpmw"
 	"github.com/tenure/tenure/internal/testenv"
@@ -31,13 +32,16 @@ func TestLeaderThatFailsTheHandshakeGetsNothing(t *testing.T) {
 			t.Run(name+"/"+way, func(t *testing.T) {
 				t.Parallel()
 				c := newCluster(t, frameworks[0], http1TLS)
-				c.election = shortTTL
-				c.options = append(c.options, httpmw.WithTLS(test.change(c.tls.Clone())), httpmw.WithMaxWait(500*time.Millisecond))
+				c.election = quickRenewals
+				c.options = append(c.options, httpmw.WithTLS(test.change(c.tls.Clone())))
+				holding, endHold := context.WithCancel(c.Context())
+				defer endHold()
+				c.server = func(s *http.Server) { s.BaseContext = func(net.Listener) context.Context { return holding } }
 				_, b := c.pair()
-				testenv.Eventually(c, "the cause in the log", func() bool {
-					// A leader that is too busy to answer within the short hold gives 502.
-					return c.post(b.url, body).code == http.StatusServiceUnavailable && c.log.count("cannot be reached") > 0
-				})
+				got := later(func() reply { return c.post(b.url, body) })
+				testenv.Eventually(c, "the cause in the log", func() bool { return c.log.count("cannot be reached") > 0 })
+				endHold()
+				c.want(<-got, 503, "no_leader")
 				equal(c, "the log names "+test.logged, c.log.count(test.logged) > 0, true)
 				c.wantRuns(0)
 			})
