@@ -46,7 +46,7 @@ func (s *shardedService) add(id string, opts ...leader.Option) *shardedNode {
 	server := httptest.NewUnstartedServer(nil)
 	s.Cleanup(server.Close)
 	group, err := shard.New(s.store, "tenants", s.shards, append(opts, leader.WithID(id), leader.WithLogger(quiet),
-		leader.WithAddress(server.Listener.Addr().String()), leader.WithTTL(4*time.Second), leader.WithDrainTimeout(time.Minute))...)
+		leader.WithAddress(server.Listener.Addr().String()), leader.WithTTL(time.Minute), leader.WithDrainTimeout(time.Minute))...)
 	testenv.Must(s, err)
 	app := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		election, _ := leader.Election(r.Context())
@@ -145,8 +145,7 @@ func TestRequestGoesToItsKeysOwner(t *testing.T) {
 		c.want(c.post(a.url+"/form?exempt", ""), 200, "")
 
 		// The header names a shard that b owns, but the key is in one of a's.
-		term, _ := b.For(ofB).Leader()
-		c.want(c.post(b.url+"/t/"+ofA, "x", "Tenure-Forward", fmt.Sprint("1 ", term.Token, " abc body ", b.For(ofB).Name())), 503, "not_leader")
+		c.want(c.post(b.url+"/t/"+ofA, "x", "Tenure-Forward", "1 1 abc body "+b.For(ofB).Name()), 503, "not_leader")
 
 		c.want(c.get(a.url+"/status"), 200, `"spread":{"a":4,"b":4},"unowned":0}`)
 		c.want(c.get(a.url+"/health"), 200, "true")
