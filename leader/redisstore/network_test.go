@@ -55,24 +55,41 @@ func TestSteadyWhenARoundTripTakesATenthOfTheTTL(t *testing.T) {
 				time.Sleep(steadyTTL / 40) // spreads them over the renew interval
 			}
 			defer store.Close() // before the electors stop, which would take many round trips
-			for _, e := range electors {
-				testenv.Leads(t, e)
-			}
-			// At this limit a stall of a second costs a term, so each election may lose one.
-			tokens, since := make([]int64, len(electors)), make([]time.Time, len(electors))
-			testenv.Eventually(t, "every term to outlast its first lease", func() bool {
-				for i, e := range electors {
-					if n := e.Stats().TermsBegun; n > 2 {
-						t.Fatalf("%s has begun %d terms: %+v", e.Name(), n, e.Status())
-					}
-					if info, _ := e.Leader(); info.Token == 0 || info.Token != tokens[i] {
-						tokens[i], since[i] = info.Token, time.Now()
-					}
-				}
-				return !slices.ContainsFunc(since, func(began time.Time) bool { return time.Since(began) < steadyTTL })
-			})
+			wantLongTerms(t, electors)
 		})
 	}
+}
+
+// wantLongTerms fails unless each elector has a term that outlasts its first lease. On the
+// slowest link a stall of the machine can end a term, so each one that shows excuses one.
+func wantLongTerms(t *testing.T, electors []*leader.Elector) {
+	t.Helper()
+	type term struct {
+		number uint64
+		began  time.Time
+	}
+	pending := map[*leader.Elector]term{}
+	for _, e := range electors {
+		pending[e] = term{}
+	}
+	stalls, looked := uint64(0), time.Now()
+	testenv.Eventually(t, "every election to have a long term", func() bool {
+		if time.Since(looked) > 150*time.Millisecond {
+			stalls++
+		}
+		looked = time.Now()
+		for e, last := range pending {
+			switch n := e.Stats().TermsBegun; {
+			case n > 1+stalls:
+				t.Fatalf("%s has begun %d terms, with %d stalls: %+v", e.Name(), n, stalls, e.Status())
+			case n != last.number:
+				pending[e] = term{n, looked}
+			case n > 0 && e.IsLeader() && looked.Sub(last.began) > steadyTTL:
+				delete(pending, e)
+			}
+		}
+		return len(pending) == 0
+	})
 }
 
 func TestSlowLinkGetsItsConnectionsInAdvance(t *testing.T) {
