@@ -63,7 +63,7 @@ func run(url string) error {
 		if err != nil {
 			return err
 		}
-		defer r.Stop() //nolint:errcheck // by then it has usually been stopped or killed
+		defer r.Stop() // By then it has usually been stopped or killed.
 		replicas[id] = r
 		go sendRequests(ctx, r, &seen)
 	}
