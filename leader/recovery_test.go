@@ -148,6 +148,17 @@ func TestLastingFaultIsLoggedAlthoughAnotherCameFirst(t *testing.T) {
 	})
 }
 
+func TestFaultThatFollowsAnOutageIsLoggedToo(t *testing.T) {
+	onFakeTime(t, func(w *world) {
+		w.store.SetDown(true)
+		a := w.start("a")
+		a.tamper(edit(func(string, *leader.Snapshot) error { return errInjected }))
+		w.store.SetDown(false)
+		w.pass(100 * ttl)
+		w.want(a.logged("unreachable") == 1 && a.logged(errInjected.Error()) == 1, "one line for each cause")
+	})
+}
+
 func TestStopLeavesTheLineAlthoughTheLastPollFailed(t *testing.T) {
 	onFakeTime(t, func(w *world) {
 		a, b := w.start("a"), w.start("b")
