@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"errors"
 	"io"
+	"math"
 	"mime"
 	"net/http"
 	"reflect"
@@ -102,44 +103,29 @@ func (b *requestBody) payload(r *http.Request) (payload, error) {
 	case whole:
 		p.Reader, p.empty = bytes.NewReader(head), len(head) == 0 && len(b.trailer) == 0
 	case p.length >= 0:
-		p.Reader = &exactReader{source: b, left: p.length}
+		p.Reader = &sizedReader{source: b, least: p.length, most: p.length}
 	case !begun && !o.unchanged: // It may yet turn out to be used up.
-		p.Reader = &nonEmptyReader{source: b}
+		p.Reader = &sizedReader{source: b, least: 1, most: math.MaxInt64}
 	}
 	return p, nil
 }
 
-// An exactReader fails if its source is not of the stated length. It keeps back the
-// last bytes of one that is longer, which the leader would take for whole.
-type exactReader struct {
-	source io.Reader
-	left   int64
+// A sizedReader fails if the length of its source is out of bounds. It keeps back the
+// last bytes of one that is too long, which the leader would take for whole.
+type sizedReader struct {
+	source             io.Reader
+	least, most, count int64
 }
 
-func (r *exactReader) Read(p []byte) (int, error) {
-	n, err := r.source.Read(p)
-	r.left -= int64(n)
-	if r.left == 0 && err == nil {
-		var surplus int
-		surplus, err = io.ReadFull(r.source, make([]byte, 1))
-		r.left -= int64(surplus)
-	}
-	if r.left < 0 || r.left > 0 && err == io.EOF {
-		return 0, errConsumed
-	}
-	return n, err
-}
-
-// A nonEmptyReader fails if its source is empty.
-type nonEmptyReader struct {
-	source io.Reader
-	count  int64
-}
-
-func (r *nonEmptyReader) Read(p []byte) (int, error) {
+func (r *sizedReader) Read(p []byte) (int, error) {
 	n, err := r.source.Read(p)
 	r.count += int64(n)
-	if r.count == 0 && err == io.EOF {
+	if r.count == r.most && err == nil {
+		var surplus int
+		surplus, err = io.ReadFull(r.source, make([]byte, 1))
+		r.count += int64(surplus)
+	}
+	if r.count > r.most || r.count < r.least && err == io.EOF {
 		return 0, errConsumed
 	}
 	return n, err
