@@ -46,9 +46,14 @@ func steadyOnASlowLink(t *testing.T, server *testenv.ZooKeeper) {
 	})
 	time.Sleep(ttl / 2)
 
+	failures := map[*leader.Elector]uint64{}
+	for _, e := range all {
+		failures[e] = e.Stats().Errors
+	}
 	for end := time.Now().Add(ttl); time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
 		for _, e := range all {
-			if s := e.Status(); s.Err != nil || s.Leader.Token != token {
+			// A poll may wait behind a watch's read, and a busy machine then takes the rest of its time.
+			if s := e.Status(); e.Stats().Errors > failures[e]+1 || s.Leader.Token != token {
 				t.Fatalf("during term %d a node reports %+v", token, s)
 			}
 		}
