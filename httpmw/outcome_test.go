@@ -27,6 +27,7 @@ import (
 // most once, and never costs the election its leader.
 var outcomeBehaviours = []func(*cluster){
 	silentClientCannotKeepTheTerm,
+	loneNodeLeadsAgainDespiteASilentClient,
 	unreadUploadGetsItsAnswer,
 	bodilessRequestPassesFramingChecks,
 	middlewaresOwnErrorIsRelayed,
@@ -71,6 +72,19 @@ func silentClientCannotKeepTheTerm(c *cluster) {
 	testenv.Eventually(c, "the handlers", func() bool { return c.runs.Load() == 4 })
 	c.resign(a)
 	testenv.Eventually(c, "the handover", b.IsLeader)
+	c.want(c.get(a.url+"/health"), 200, "true")
+}
+
+func loneNodeLeadsAgainDespiteASilentClient(c *cluster) {
+	a := c.add("a", leader.WithDrainTimeout(50*time.Millisecond))
+	token := a.token()
+	body, upload := io.Pipe()
+	defer upload.Close()
+	go fmt.Fprint(upload, "the beginning")
+	later(func() reply { return c.do(c.request(http.MethodPost, a.url, body)) })
+	testenv.Eventually(c, "the handler", func() bool { return c.runs.Load() == 1 })
+	c.resign(a)
+	testenv.Eventually(c, "a new term", func() bool { return a.token() > token })
 	c.want(c.get(a.url+"/health"), 200, "true")
 }
 
