@@ -1,7 +1,6 @@
 package leaderfx
 
 import (
-	"log/slog"
 	"runtime/debug"
 
 	"go.uber.org/fx"
@@ -17,5 +16,5 @@ func PopulateStore(store *leader.Store) fx.Option {
 // AsProgram returns store as [Module] uses it in the program with this main package.
 func AsProgram(mainPackage string, store leader.Store) leader.Store {
 	self, _ := identify(&debug.BuildInfo{Path: mainPackage, Main: debug.Module{Path: "example.com/shop"}})
-	return self.reserve(store, slog.New(slog.DiscardHandler))
+	return self.reserve(store)
 }

@@ -74,7 +74,7 @@ func Module(p Params) (Result, error) {
 		}
 		build, _ := debug.ReadBuildInfo() // nil if there is none
 		if self, known := identify(build); known {
-			return leader.New(self.reserve(store, p.logger()), defaultName, opts...)
+			return leader.New(self.reserve(store), defaultName, opts...)
 		}
 		return e, nil
 	})

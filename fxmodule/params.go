@@ -111,7 +111,7 @@ func (p Params) client() (redis.UniversalClient, error) {
 	} {
 		if c.arrived {
 			if missing != "" {
-				p.logger().Warn("leaderfx: electing on the " + c.name + ", because " + missing)
+				cmp.Or(p.Logger, slog.Default()).Warn("leaderfx: electing on the " + c.name + ", because " + missing)
 			}
 			return c.client, nil
 		}
@@ -122,8 +122,6 @@ func (p Params) client() (redis.UniversalClient, error) {
 	return nil, errors.New("leaderfx: " + cmp.Or(missing,
 		"no store: provide a leader.Store, redis.UniversalClient, *redis.Client or *redis.ClusterClient, under exactly that type and without a name"))
 }
-
-func (p Params) logger() *slog.Logger { return cmp.Or(p.Logger, slog.Default()) }
 
 // options returns those of the logger and the Config, and then last.
 func (p Params) options(last []leader.Option) []leader.Option {

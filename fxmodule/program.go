@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"log/slog"
 	"regexp"
 	"runtime/debug"
 	"strings"
@@ -73,8 +72,8 @@ func (p program) differsFrom(other program) bool {
 
 // reserve returns store, with sessions that fail while another program has their election.
 // It keeps the optional interfaces that store has.
-func (p program) reserve(store leader.Store, logger *slog.Logger) leader.Store {
-	base := reservedStore{store, p, logger}
+func (p program) reserve(store leader.Store) leader.Store {
+	base := reservedStore{store, p}
 	values, hasValues := store.(leader.ValueStore)
 	inspector, hasInspector := store.(leader.Inspector)
 	switch {
@@ -106,14 +105,13 @@ type inspectorMethods interface {
 type reservedStore struct {
 	leader.Store
 	program program
-	logger  *slog.Logger
 }
 
 func (s reservedStore) Join(name string, c leader.Candidate, l leader.Listener) (leader.Session, error) {
 	if name != defaultName {
 		return s.Store.Join(name, c, l)
 	}
-	m := &reservedSession{Listener: l, program: s.program, logger: s.logger, nonce: c.Nonce}
+	m := &reservedSession{Listener: l, program: s.program, nonce: c.Nonce}
 	c.Nonce += s.program.tag()
 	var err error
 	m.Session, err = s.Store.Join(name, c, m)
@@ -126,7 +124,6 @@ type reservedSession struct {
 	leader.Session
 	leader.Listener
 	program program
-	logger  *slog.Logger
 	nonce   string // without the tag, as the Elector knows it
 
 	mu            sync.Mutex
@@ -196,7 +193,6 @@ func (m *reservedSession) admitted() bool {
 func (m *reservedSession) vet(s *leader.Snapshot) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	knewRival := m.rival != ""
 	if s.State == leader.Held && s.Version != m.version {
 		holder, tagged := programOf(s.Nonce)
 		switch {
@@ -209,12 +205,8 @@ func (m *reservedSession) vet(s *leader.Snapshot) error {
 	}
 	m.looked, m.version = true, s.Version
 	if time.Now().Before(m.reservedUntil) {
-		err := fmt.Errorf("leaderfx: another program, on node %q, already uses the default election %q in this store, "+
+		return fmt.Errorf("leaderfx: another program, on node %q, already uses the default election %q in this store, "+
 			"so this one takes no part: set a name of its own in leaderfx.Config.Name", m.rival, defaultName)
-		if !knewRival {
-			m.logger.Error(err.Error()) // the Elector logs only the first of a run of errors, which may be another
-		}
-		return err
 	}
 	m.rival = ""
 	s.Nonce = m.untag(s.Nonce)
