@@ -143,11 +143,11 @@ func (e *Elector) claimAt(now instant) time.Duration {
 // claim returns the request that asks for a new term, or takes up one that was handed over.
 func (e *Elector) claim(now instant) *request {
 	v := &e.view
-	if e.holds() && v.Token > v.tokenFloor {
+	if e.holds() && v.Token > e.tokenFloor() {
 		return &request{op: opSwap, token: v.Token}
 	}
 	// A second try keeps the token, so that a win whose reply was lost is recognised.
-	if e.requests.claim.version != v.Version {
+	if e.requests.claim.version != v.Version || e.requests.claim.token <= e.course.TokenFloor {
 		e.requests.claim = claim{version: v.Version, token: e.nextToken(now), at: now.mono}
 	}
 	return &request{op: opSwap, token: e.requests.claim.token}
@@ -164,7 +164,10 @@ func (e *Elector) release(now instant, token int64, successor string) *request {
 	return &request{op: opRelease, handover: Handover{Token: token, Next: e.nextToken(now), To: successor}}
 }
 
+// tokenFloor returns what the token of this node's next term must be above.
+func (e *Elector) tokenFloor() int64 { return max(e.view.tokenFloor, e.course.TokenFloor) }
+
 // nextToken is at least the time, which carries tokens over a total loss of data.
 func (e *Elector) nextToken(now instant) int64 {
-	return max(e.view.tokenFloor+1, e.view.Token+1, now.wall.Microseconds())
+	return max(e.tokenFloor()+1, e.view.Token+1, now.wall.Microseconds())
 }

@@ -18,7 +18,7 @@ func (e *Elector) acceptLease(now instant) {
 		return
 	}
 	// A lease that is nearly over is renewed first, so that the term is not cut short.
-	if e.mayLead() && e.view.Token > e.view.tokenFloor && now.add(2*e.margin()).before(end) {
+	if e.mayLead() && e.view.Token > e.tokenFloor() && now.add(2*e.margin()).before(end) {
 		e.beginTerm(now, end)
 		// The lease may count from an earlier request than the last one.
 		leaseStart := end.mono - (e.self.TTL - e.margin())

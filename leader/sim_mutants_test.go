@@ -42,7 +42,7 @@ var mutants = []mutant{
 	{"1 Do reads no clock", "work.go", "!joins || !t.valid()", "!joins"},
 	{"1 Err reads no clock", "work.go", "	w.term.valid()", ""},
 	{"1 no timer ends the term", "term.go", "wait = min(wait, end.mono-now.mono, end.wall-now.wall)", ""},
-	{"1 an ended term resumes", "lease.go", "e.view.Token > e.view.tokenFloor &&", "e.view.Token >= e.view.tokenFloor &&"},
+	{"1 an ended term resumes", "lease.go", "e.view.Token > e.tokenFloor() &&", "e.view.Token >= e.tokenFloor() &&"},
 
 	{"2 challenger waits less", "view.go", "		return v.TTL\n", "		return v.TTL * 9 / 10\n"},
 	{"2 challenger waits its own TTL", "view.go", "		return v.TTL\n", "		return e.self.TTL\n"},
@@ -72,7 +72,7 @@ var mutants = []mutant{
 	{"3 the holder does not restore", "view.go", " || r.State == Lost && r.Token <= t.token", ""},
 
 	{"4 token ignores the time", "campaign.go", "e.view.Token+1, now.wall.Microseconds())", "e.view.Token+1)"},
-	{"4 token is only the time", "campaign.go", "max(e.view.tokenFloor+1, e.view.Token+1, now.wall.Microseconds())", "now.wall.Microseconds()"},
+	{"4 token is only the time", "campaign.go", "max(e.tokenFloor()+1, e.view.Token+1, now.wall.Microseconds())", "now.wall.Microseconds()"},
 	{"4 tokens seen are not told", "request.go", "max(v.tokenFloor, v.Token),", "0,"},
 
 	{"5 successor counts from its latest poll", "lease.go", "sent := e.requests.recent[e.view.Seq%remembered]", "sent := e.requests.recent[e.requests.seq%remembered]\n	sent.seq = e.view.Seq"},

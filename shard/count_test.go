@@ -1,9 +1,11 @@
 package shard_test
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -45,6 +47,62 @@ func TestTheNumberChangesOnceTheOldNodesHaveGone(t *testing.T) {
 		wantEven(t, a, b)
 		testenv.Must(t, a.Status().Err)
 	})
+}
+
+// A lossyStore loses each claim of a shard, or only the reply to it, and then cuts its node off.
+type lossyStore struct {
+	*memstore.Store
+	applies bool
+	healed  atomic.Bool
+}
+
+func (s *lossyStore) Join(name string, c leader.Candidate, l leader.Listener) (leader.Session, error) {
+	session, err := s.Store.Join(name, c, l)
+	if _, isShard := shardname.ParseShard(name); !isShard {
+		return session, err
+	}
+	return lossySession{session, s, c.ID}, err
+}
+
+type lossySession struct {
+	leader.Session
+	store *lossyStore
+	id    string
+}
+
+func (s lossySession) Swap(ctx context.Context, r leader.Request, version string, token int64) (leader.Snapshot, error) {
+	if s.store.healed.Load() {
+		return s.Session.Swap(ctx, r, version, token)
+	}
+	if s.store.applies {
+		_, _ = s.Session.Swap(ctx, r, version, token)
+	}
+	s.store.SetPartitioned(s.id, true)
+	return leader.Snapshot{}, errors.New("no reply")
+}
+
+func TestAKeysTokenRisesWhenTheNumberChangesBack(t *testing.T) {
+	for _, applies := range []bool{false, true} {
+		onFakeTime(t, func(t *testing.T, store *memstore.Store) {
+			store.SetMuted(true)
+			lossy := &lossyStore{Store: store, applies: applies}
+			old := join(t, lossy, "old", 1)
+			time.Sleep(ttl)
+			late := join(t, store, "late", 2)
+			time.Sleep(3 * ttl)
+			wantEven(t, late)
+			before := late.For("acme").Status().Leader.Token
+			testenv.Must(t, late.Stop(t.Context()))
+
+			lossy.healed.Store(true)
+			store.SetPartitioned("old", false)
+			time.Sleep(4 * ttl)
+			wantEven(t, old)
+			if after := old.For("acme").Status().Leader.Token; after <= before {
+				t.Errorf("the token fell from %d to %d, after a claim that was applied: %v", before, after, applies)
+			}
+		})
+	}
 }
 
 func TestALostNumberIsWatchedForTheLongestTTL(t *testing.T) {

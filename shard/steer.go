@@ -51,7 +51,7 @@ func (b *balancer) steer(ctx context.Context, willing bool) (moves int, again ti
 		again = b.TTL
 	}
 
-	order := steering.Order{LeaseEnd: b.roster.leaseEnd, Announced: b.rosterNews.announced.Load(), Err: b.err}
+	order := steering.Order{LeaseEnd: b.roster.leaseEnd, TokenFloor: b.roster.token, Announced: b.rosterNews.announced.Load(), Err: b.err}
 	for i := range b.shards {
 		s, mine, stays := &b.shards[i], views[i].Holder == b.self.Nonce, owners[i] == p.owner[i]
 		switch {

@@ -55,11 +55,12 @@ const (
 
 // An Order is what the group wants of one Elector.
 type Order struct {
-	Stance    Stance
-	Delay     time.Duration // for Reserve
-	LeaseEnd  time.Time     // no term is leased beyond this
-	Announced bool          // the store announces changes, so a node that does not stand can poll less
-	Err       error         // why this node can own no shard, for the Elector's status
+	Stance     Stance
+	Delay      time.Duration // for Reserve
+	LeaseEnd   time.Time     // no term is leased beyond this
+	TokenFloor int64         // no term begins unless its token is above this
+	Announced  bool          // the store announces changes, so a node that does not stand can poll less
+	Err        error         // why this node can own no shard, for the Elector's status
 }
 
 // A View is what the group needs to know of one election.
