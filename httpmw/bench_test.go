@@ -107,8 +107,9 @@ func BenchmarkByKey(b *testing.B) {
 			s := newShardedService(b, "httpmw", shards, echo)
 			s.add("a")
 			s.add("b")
-			keyed := s.add("front", leader.WithObserveOnly()).url
 			s.settle(2)
+			front := s.add("front", leader.WithObserveOnly())
+			testenv.Eventually(b, "the front to know every owner", func() bool { return front.Status().Unowned == 0 })
 
 			back, store := httptest.NewUnstartedServer(nil), memstore.New()
 			b.Cleanup(back.Close)
@@ -126,7 +127,7 @@ func BenchmarkByKey(b *testing.B) {
 			var ours, theirs time.Duration
 			for b.Loop() {
 				theirs += turn(single)
-				ours += turn(keyed)
+				ours += turn(front.url)
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(float64(b.N*640)/ours.Seconds(), "req/s")
